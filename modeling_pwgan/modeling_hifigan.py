@@ -1,0 +1,111 @@
+"""HiFi-GAN's generator (Kong et al., 2020)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .configuration_vocoder import MAX_CHANNELS, VocoderConfig, check_odd, check_range
+from .layers import Conv, Upsample, init_convolutions
+from .modeling_vocoder import VocoderModel
+from .timeline import Timeline
+
+
+class HiFiGanConfig(VocoderConfig):
+    """The defaults are V1 on the Opencpop mel."""
+
+    model_type = "pwgan_hifigan"
+
+    def __init__(
+        self,
+        channels: int = 512,
+        kernel_size: int = 7,
+        upsample_scales: Sequence[int] = (8, 4, 2, 2),
+        upsample_kernel_sizes: Sequence[int] | None = None,
+        resblock_kernel_sizes: Sequence[int] = (3, 7, 11),
+        resblock_dilations: Sequence[Sequence[int]] = ((1, 3, 5), (1, 3, 5), (1, 3, 5)),
+        use_additional_convs: bool = True,
+        bias: bool = True,
+        negative_slope: float = 0.1,
+        discriminator_scales: int = 3,
+        discriminator_periods: Sequence[int] = (2, 3, 5, 7, 11),
+        discriminator_spectral_norm: bool = True,
+        scale_discriminator: dict[str, Any] | None = None,
+        period_discriminator: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.channels, self.kernel_size, self.upsample_scales = channels, kernel_size, list(upsample_scales)
+        self.upsample_kernel_sizes = list(upsample_kernel_sizes or (2 * scale for scale in upsample_scales))
+        self.resblock_kernel_sizes = list(resblock_kernel_sizes)
+        self.resblock_dilations = [list(dilations) for dilations in resblock_dilations]
+        self.use_additional_convs, self.bias, self.negative_slope = use_additional_convs, bias, negative_slope
+        self.discriminator_scales, self.discriminator_periods = discriminator_scales, list(discriminator_periods)
+        self.discriminator_spectral_norm = discriminator_spectral_norm
+        self.scale_discriminator, self.period_discriminator = scale_discriminator or {}, period_discriminator or {}
+        super().__init__(**kwargs)
+
+    def check(self) -> None:
+        super().check()
+        self.check_upsampling(self.upsample_scales)
+        check_range("channels", self.channels, MAX_CHANNELS, least=2 ** len(self.upsample_scales))
+        check_range("resblock_dilations", [step for block in self.resblock_dilations for step in block], 1024)
+        check_range("the number of resblock_dilations", sum(map(len, self.resblock_dilations)), 64)
+        check_odd("kernel_size", self.kernel_size)
+        check_odd("resblock_kernel_sizes", self.resblock_kernel_sizes)
+        for one, other in (
+            ("upsample_scales", "upsample_kernel_sizes"),
+            ("resblock_kernel_sizes", "resblock_dilations"),
+        ):
+            if (count := len(getattr(self, one))) != (other_count := len(getattr(self, other))):
+                raise ValueError(f"there are {count} {one} but {other_count} {other}")
+        for scale, taps in zip(self.upsample_scales, self.upsample_kernel_sizes, strict=True):
+            check_range(f"the upsampling kernel for a scale of {scale}", taps, 8 * scale, least=scale)
+
+
+class HiFiGanBlock(nn.Module):
+    def __init__(self, config: HiFiGanConfig, width: int, taps: int, dilations: list[int]) -> None:
+        super().__init__()
+        self.slope = config.negative_slope
+        self.convs1 = nn.ModuleList(Conv(width, width, taps, dilation=step, bias=config.bias) for step in dilations)
+        count = len(dilations) if config.use_additional_convs else 0
+        self.convs2 = nn.ModuleList(Conv(width, width, taps, bias=config.bias) for _ in range(count))
+
+    def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
+        for unit, conv in enumerate(self.convs1):
+            lag, y = timeline.lag, conv(F.leaky_relu(x, self.slope), timeline)
+            if self.convs2:
+                y = self.convs2[unit](F.leaky_relu_(y, self.slope), timeline)
+            x = y.add_(timeline.align(x, lag))
+        return x
+
+
+class HiFiGanModel(VocoderModel):
+    config: HiFiGanConfig
+    config_class = HiFiGanConfig
+
+    def __init__(self, config: HiFiGanConfig) -> None:
+        super().__init__(config)
+        self.input_conv = Conv(config.num_mel_bins, width := config.channels, config.kernel_size, bias=config.bias)
+        self.upsamples, self.blocks = nn.ModuleList(), nn.ModuleList()
+        for scale, taps in zip(config.upsample_scales, config.upsample_kernel_sizes, strict=True):
+            self.upsamples.append(Upsample(width, width := width // 2, scale, taps, config.bias))
+            shapes = zip(config.resblock_kernel_sizes, config.resblock_dilations, strict=True)
+            self.blocks.extend(HiFiGanBlock(config, width, *shape) for shape in shapes)
+        self.output_conv = Conv(width, 1, config.kernel_size, bias=config.bias)
+        self.tile_frames = max(32, 32768 // config.hop_length)
+        init_convolutions(self, std=0.01)
+        self.post_init()
+
+    def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:
+        x, count = self.input_conv(self.normalize(mel), timeline), len(self.config.resblock_kernel_sizes)
+        for stage, upsample in enumerate(self.upsamples):
+            x = upsample(F.leaky_relu(x, self.config.negative_slope), timeline)
+            start, branches = timeline.lag, []
+            for block in range(stage * count, (stage + 1) * count):
+                timeline.lag = start
+                branches.append((self.blocks[block](x, timeline), timeline.lag))
+            timeline.lag = max(lag for _, lag in branches)
+            first, *others = (timeline.align(*branch) for branch in branches)
+            x = sum(others, first) / count
+        return self.output_conv(F.leaky_relu(x, 0.01), timeline)[..., 0].float().tanh()

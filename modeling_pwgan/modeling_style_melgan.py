@@ -1,0 +1,125 @@
+"""StyleMelGAN's generator (Mustafa et al., 2021)."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .configuration_vocoder import MAX_CHANNELS, VocoderConfig, check_choice, check_odd, check_range
+from .layers import Conv, Upsample, init_convolutions, repeat_steps
+from .modeling_vocoder import VocoderModel
+from .timeline import Timeline
+
+WINDOW_BANKS = ((1, 0, 0.0, 0.0), (2, 62, 0.267, 9.0), (4, 62, 0.142, 9.0), (8, 62, 0.07949, 9.0))
+
+
+class StyleMelGanConfig(VocoderConfig):
+    """The defaults suit the Opencpop mel."""
+
+    model_type = "pwgan_style_melgan"
+
+    def __init__(
+        self,
+        noise_channels: int = 128,
+        channels: int = 64,
+        kernel_size: int = 9,
+        dilation: int = 2,
+        bias: bool = True,
+        noise_upsample_scales: Sequence[int] = (11, 2, 2, 2),
+        negative_slope: float = 0.2,
+        upsample_scales: Sequence[int] = (2, 2, 2, 2, 2, 2, 2, 1, 1),
+        gated_function: str = "softmax",
+        discriminator_repeats: int = 2,
+        discriminator_window_sizes: Sequence[int] = (512, 1024, 2048, 4096),
+        discriminator_pqmf: Sequence[Sequence[float]] = WINDOW_BANKS,
+        scale_discriminator: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.noise_channels, self.channels, self.kernel_size = noise_channels, channels, kernel_size
+        self.dilation, self.bias, self.negative_slope = dilation, bias, negative_slope
+        self.noise_upsample_scales, self.upsample_scales = list(noise_upsample_scales), list(upsample_scales)
+        self.gated_function, self.discriminator_repeats = gated_function, discriminator_repeats
+        self.discriminator_window_sizes = list(discriminator_window_sizes)
+        self.discriminator_pqmf = [list(design) for design in discriminator_pqmf]
+        self.scale_discriminator = scale_discriminator or {}
+        super().__init__(**kwargs)
+
+    def check(self) -> None:
+        super().check()
+        self.check_upsampling(self.upsample_scales)
+        check_range("channels and noise_channels", [self.channels, self.noise_channels], MAX_CHANNELS)
+        check_range("the product of noise_upsample_scales", math.prod(self.noise_upsample_scales), 4096)
+        check_range("dilation", self.dilation, 1024)
+        check_odd("kernel_size", self.kernel_size)
+        check_choice("gated_function", self.gated_function, "softmax", "sigmoid")
+
+
+def _standardise(x: Tensor) -> Tensor:
+    """Instance normalisation: each channel over the whole clip."""
+    x = x - x.mean(1, keepdim=True)
+    return x * ((x * x).mean(1, keepdim=True) + 1e-5).rsqrt()
+
+
+class StyleHalf(nn.Module):
+    """Restyle the signal from the mel, then gate it."""
+
+    def __init__(self, config: StyleMelGanConfig, conditions: int, scale: int, dilation: int) -> None:
+        super().__init__()
+        width, taps = config.channels, config.kernel_size
+        self.scale, self.softmax = scale, config.gated_function == "softmax"
+        self.condition = Conv(conditions, width, taps, bias=config.bias)
+        self.style = Conv(width, 2 * width, taps, bias=config.bias)
+        self.gate = Conv(width, 2 * width, taps, dilation=dilation, bias=config.bias)
+
+    def forward(self, x: Tensor, condition: Tensor, timeline: Timeline) -> tuple[Tensor, Tensor]:
+        condition = self.condition(repeat_steps(condition, self.scale), timeline)
+        gain, shift = self.style(condition, timeline).chunk(2, 2)
+        a, b = self.gate(torch.addcmul(shift, gain, repeat_steps(_standardise(x), self.scale)), timeline).chunk(2, 2)
+        tanh = (b * 2).sigmoid_() * 2 - 1  # several times faster than torch's tanh on AMD processors
+        return (a.softmax(2) if self.softmax else a.sigmoid()) * tanh, condition
+
+
+class StyleMelGanModel(VocoderModel):
+    """`noise` may also be the latent itself, [batch, noise_channels, steps]."""
+
+    config: StyleMelGanConfig
+    config_class = StyleMelGanConfig
+    can_stream = False
+    uses_noise = True
+
+    def __init__(self, config: StyleMelGanConfig) -> None:
+        super().__init__(config)
+        self.noise_upsamples, self.halves, width = nn.ModuleList(), nn.ModuleList(), config.noise_channels
+        for scale in config.noise_upsample_scales:
+            self.noise_upsamples.append(Upsample(width, width := config.channels, scale, bias=config.bias))
+        for block, scale in enumerate(config.upsample_scales):
+            self.halves.append(StyleHalf(config, width if block else config.num_mel_bins, 1, 1))
+            self.halves.append(StyleHalf(config, width, scale, config.dilation))
+        self.output_conv = Conv(width, 1, config.kernel_size, bias=config.bias)
+        self.frames_per_step = math.prod(config.noise_upsample_scales)
+        init_convolutions(self, std=0.02)
+        self.post_init()
+
+    def checked_noise(self, noise: Tensor, mel: Tensor) -> Tensor:
+        if noise.shape == (len(mel), self.config.noise_channels, -(-mel.shape[1] // self.frames_per_step)):
+            latent = noise.transpose(1, 2).flatten(1)
+            noise = F.pad(latent, (0, mel.shape[1] * self.config.hop_length - latent.shape[1]))
+        return super().checked_noise(noise, mel)
+
+    def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:
+        frames, width = mel.shape[1], self.config.noise_channels
+        steps = (frames + self.frames_per_step - 1) // self.frames_per_step
+        x = noise.index_select(1, torch.arange(steps * width, device=mel.device) % noise.shape[1])
+        x = x.reshape(mel.shape[0], -1, width)
+        for upsample in self.noise_upsamples:
+            x = F.leaky_relu(upsample(x, timeline), self.config.negative_slope)
+        condition = self.normalize(mel)
+        condition = torch.cat([condition, condition[:, -1:].expand(-1, self.frames_per_step, -1)], 1)[:, : x.shape[1]]
+        for block, scale in enumerate(self.config.upsample_scales):
+            y, condition = self.halves[2 * block](x, condition, timeline)
+            y, condition = self.halves[2 * block + 1](y, condition, timeline)
+            x = repeat_steps(x, scale) + y
+        return self.output_conv(x, timeline)[:, : frames * timeline.hop, 0].float().tanh()

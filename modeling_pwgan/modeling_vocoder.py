@@ -1,0 +1,226 @@
+"""The interface of every generator: `forward` and `stream` around one `render`."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .configuration_vocoder import VocoderConfig
+from .cuda_graphs import ClipGraphs
+from .modeling_checkpoint import StrictModel
+from .timeline import Stream, Timeline
+
+GPU_TILE_SAMPLES = 1 << 20
+MIN_F0 = 20.0
+
+type Chunk = tuple[Tensor, Tensor | None, Tensor | None]  # mel, F0 and noise, each with a batch axis
+
+
+class VocoderModel(StrictModel):
+    """Turns a raw log-mel into a waveform."""
+
+    config: VocoderConfig
+    main_input_name = "input_features"
+    _auto_class = "AutoModel"  # saving copies this code, for `trust_remote_code=True`
+    tile_frames = 256  # what a CPU renders at a time, so that the layers' signals stay in cache
+    can_stream = True
+    uses_f0 = False
+    uses_noise = False
+    cuda_graphs = True
+
+    def __init__(self, config: VocoderConfig) -> None:
+        config.check()  # `from_pretrained(..., layers=3)` changes a config after it was made
+        super().__init__(config)
+        self._graphs = ClipGraphs()
+        self._lags: dict[tuple[Any, ...], int] = {}
+
+    def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:
+        """Raw log-mel [batch, frames, mels], F0 [batch, frames], noise [batch, samples] -> [batch, samples]."""
+        raise NotImplementedError
+
+    def normalize(self, mel: Tensor) -> Tensor:
+        if self.config.mean is None or self.config.scale is None:
+            return mel
+        mean, scale = (_as_constant(tuple(values), mel.device) for values in (self.config.mean, self.config.scale))
+        return (mel - mean) / scale
+
+    def forward(
+        self,
+        input_features: Tensor,
+        attention_mask: Tensor | None = None,
+        f0: Tensor | None = None,
+        noise: Tensor | None = None,
+        seed: int | None = None,
+    ) -> Tensor:
+        """[batch, frames, mels] -> [batch, frames * hop], or the same without the batch axis.
+
+        `attention_mask` and `f0` have one value per frame; an F0 of zero or NaN leaves that frame to the model.
+        `noise` has the output's shape. Without it, `seed` or else torch's global generator draws it.
+        The result carries gradients in training mode, or when the mel asks for them.
+        """
+        mel = self._as_tensor(input_features)
+        if mel.dim() == 2:
+            rows = [None if value is None else self._as_tensor(value)[None] for value in (attention_mask, f0, noise)]
+            return self.forward(mel[None], *rows, seed=seed)[0]  # type: ignore[misc]
+        mel, f0 = self._checked_mel(mel, attention_mask is None), self._checked_f0(f0, mel)
+        noise = None if noise is None else self.checked_noise(self._as_tensor(noise), mel)
+        with torch.set_grad_enabled(torch.is_grad_enabled() and (self.training or mel.requires_grad)):
+            if attention_mask is None:
+                return self._render_clips(mel, f0, noise, seed)
+            return self._render_masked(mel, self._as_tensor(attention_mask), f0, noise, seed)
+
+    def stream(self, chunks: Iterable[Any], seed: int | None = None) -> Iterator[Tensor]:
+        """Take [frames, mels] chunks or (mel, f0) pairs; yield 1-D pieces that join to `forward`'s waveform."""
+        if not self.can_stream:
+            raise ValueError(f"{type(self).__name__} normalises over the whole clip, so it cannot stream")
+
+        def checked() -> Iterator[Chunk]:
+            for chunk in chunks:
+                mel, f0 = chunk if isinstance(chunk, tuple) else (chunk, None)
+                mel = self._checked_mel(self._as_tensor(mel)[None], True)
+                f0 = self._checked_f0(None if f0 is None else self._as_tensor(f0)[None], mel)
+                yield from self._tiles(mel, f0, None)
+
+        return (piece[0] for piece in self._pieces(checked(), seed, f0_has_gaps=True))
+
+    @property
+    def latency(self) -> int:
+        """Samples by which `stream` trails its input."""
+        key = self.device, tuple(getattr(module, "fused", None) for module in self.children())
+        if key not in self._lags:
+            stream, mel = (
+                Stream(self.config.hop_length),
+                torch.zeros(1, 1, self.config.num_mel_bins, device=self.device),
+            )
+            stream.begin(1, 0, 1)
+            with torch.no_grad():
+                self.render(mel, None, mel.new_zeros(1, stream.hop), stream)
+            self._lags[key] = stream.lag
+        return self._lags[key]
+
+    def _as_tensor(self, value: Any) -> Tensor:
+        value = value if isinstance(value, Tensor) else torch.from_numpy(np.array(value, np.float32))
+        return value.to(self.device, torch.float32)
+
+    def _checked_mel(self, mel: Tensor, check_values: bool) -> Tensor:
+        if mel.dim() != 3 or mel.shape[2] != self.config.num_mel_bins:
+            raise ValueError(f"the mel must be [batch, frames, {self.config.num_mel_bins}], not {list(mel.shape)}")
+        if check_values and not _all_finite(mel):
+            raise ValueError("the mel holds NaN or infinity")
+        return mel
+
+    def _checked_f0(self, f0: Tensor | None, mel: Tensor) -> Tensor | None:
+        if f0 is None:
+            return None
+        f0 = self._as_tensor(f0)
+        if f0.shape != mel.shape[:2]:
+            raise ValueError(f"f0 needs one value per frame, {list(mel.shape[:2])}, not {list(f0.shape)}")
+        f0 = f0.masked_fill(f0.isnan(), 0)
+        if ((f0 != 0) & ((f0 < MIN_F0) | (f0 > self.config.sampling_rate / 2))).any():
+            raise ValueError(f"f0 must be in Hz, from {MIN_F0:g} to half the sampling rate, or 0 where unknown")
+        return f0 if self.uses_f0 else None
+
+    def checked_noise(self, noise: Tensor, mel: Tensor) -> Tensor:
+        if list(noise.shape) != (shape := [len(mel), mel.shape[1] * self.config.hop_length]):
+            raise ValueError(f"noise must have the output's shape, {shape}, not {list(noise.shape)}")
+        if not _all_finite(noise):
+            raise ValueError("the noise holds NaN or infinity")
+        return noise
+
+    def _draw_noise(self, mel: Tensor, source: np.random.Generator | None) -> Tensor:
+        """Seeded noise is one sequence for all rows, so a sample's value depends on its position alone."""
+        shape = len(mel), mel.shape[1] * self.config.hop_length
+        if not self.uses_noise:
+            return mel.new_zeros(()).expand(shape)
+        if source is None:
+            return torch.randn(shape, device=mel.device)
+        return torch.from_numpy(source.standard_normal(shape[1], np.float32)).to(mel.device).expand(shape)
+
+    def _tile_frames(self) -> int:
+        return self.tile_frames if self.device.type == "cpu" else GPU_TILE_SAMPLES // self.config.hop_length
+
+    def _tiles(self, mel: Tensor, f0: Tensor | None, noise: Tensor | None) -> Iterator[Chunk]:
+        size, hop = self._tile_frames(), self.config.hop_length
+        for start in range(0, mel.shape[1], size):
+            frames, samples = slice(start, start + size), slice(start * hop, (start + size) * hop)
+            yield mel[:, frames], None if f0 is None else f0[:, frames], None if noise is None else noise[:, samples]
+
+    def _pieces(self, chunks: Iterable[Chunk], seed: int | None, f0_has_gaps: bool) -> Iterator[Tensor]:
+        hop, source = self.config.hop_length, None if seed is None else np.random.default_rng(seed)
+        stream, position, clip_frames, mel = Stream(hop), 0, 0, None
+        stream.f0_has_gaps = f0_has_gaps
+
+        @torch.no_grad()
+        def step(mel: Tensor, f0: Tensor | None, noise: Tensor | None) -> Iterator[Tensor]:
+            nonlocal position
+            stream.begin(mel.shape[1], position, clip_frames)
+            wave = self.render(mel, f0, self._draw_noise(mel, source) if noise is None else noise, stream)
+            start = position * hop - stream.lag
+            position += mel.shape[1]
+            if (piece := wave[:, max(0, -start) : max(0, clip_frames * hop - start)]).shape[1]:
+                yield piece
+
+        for mel, f0, noise in chunks:
+            clip_frames += mel.shape[1]
+            yield from step(mel, f0, noise)
+        if mel is not None:
+            filler = mel[:, -1:].expand(-1, -(-stream.lag // hop), -1)
+            filler_f0 = None if f0 is None else f0[:, -1:].expand(filler.shape[:2])
+            for chunk in self._tiles(filler, filler_f0, mel.new_zeros(len(mel), filler.shape[1] * hop)):
+                yield from step(*chunk)
+
+    def _render_clips(self, mel: Tensor, f0: Tensor | None, noise: Tensor | None, seed: int | None) -> Tensor:
+        (batch, frames, _), hop = mel.shape, self.config.hop_length
+        if batch * frames == 0:
+            return mel.new_zeros(batch, frames * hop)
+        gaps = f0 is not None and bool((f0 == 0).any())
+        tiled = self.can_stream and not torch.is_grad_enabled()
+        if tiled and batch > 1 and batch * frames > self._tile_frames():
+            return self._render_masked(mel, mel.new_ones(batch, frames), f0, noise, seed)
+        if tiled and frames > 2 * self._tile_frames():
+            wave, done = mel.new_empty(batch, frames * hop), 0
+            for piece in self._pieces(self._tiles(mel, f0, noise), seed, gaps):
+                wave[:, done : done + piece.shape[1]] = piece
+                done += piece.shape[1]
+            return wave
+        if noise is None:
+            noise = self._draw_noise(mel, None if seed is None else np.random.default_rng(seed))
+        if tiled and mel.is_cuda and self.cuda_graphs and not self.training and not torch.is_autocast_enabled():
+            weights = tuple(weight.data_ptr() for weight in self.parameters()), self.latency
+            if (replayed := self._graphs.run(self.render, weights, mel, f0, noise, self.latency)) is not None:
+                return replayed
+        timeline = Timeline(hop)
+        timeline.f0_has_gaps = gaps
+        return self.render(mel, f0, noise, timeline)
+
+    def _render_masked(
+        self, mel: Tensor, mask: Tensor, f0: Tensor | None, noise: Tensor | None, seed: int | None
+    ) -> Tensor:
+        """Each clip at its own length, so that padding can change nothing; zeros follow it."""
+        if mask.shape != mel.shape[:2]:
+            raise ValueError(f"attention_mask needs one value per frame, {list(mel.shape[:2])}, not {list(mask.shape)}")
+        if (mask[:, 1:] > mask[:, :-1]).any():
+            raise ValueError("attention_mask must mark padding on the right only")
+        hop, rows = self.config.hop_length, []
+        for row, frames in enumerate(mask.count_nonzero(1).tolist()):
+            clip = self._checked_mel(mel[row, None, :frames], True)
+            clip_f0 = None if f0 is None else f0[row, None, :frames]
+            wave = self._render_clips(clip, clip_f0, None if noise is None else noise[row, None, : frames * hop], seed)
+            rows.append(wave if frames == mel.shape[1] else F.pad(wave, (0, (mel.shape[1] - frames) * hop)))
+        return rows[0] if len(rows) == 1 else torch.cat(rows)
+
+
+def _all_finite(values: Tensor) -> bool:
+    """One pass and no copy: NaN and infinity both survive the sum."""
+    return bool(values.detach().sum().isfinite())
+
+
+@functools.lru_cache(32)
+def _as_constant(values: tuple[Any, ...], device: torch.device) -> Tensor:
+    """Not a buffer, so that casting the model to a 16-bit type does not round it."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, device=device)

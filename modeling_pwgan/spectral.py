@@ -1,0 +1,166 @@
+"""The STFT and the log-mel in torch. A spectrum is real, [batch, frames, 2, bins], since ONNX has no complex numbers."""
+
+import functools
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from transformers.audio_utils import mel_filter_bank
+
+from .layers import convolve
+from .timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Spectral:
+    """The transforms of one mel definition. Constants live outside the module tree, so casting a model spares them."""
+
+    sampling_rate: int
+    n_fft: int
+    hop_length: int
+    win_length: int
+    num_mel_bins: int
+    fmin: float
+    fmax: float
+    mel_scale: str = "slaney"
+    mel_norm: str | None = "slaney"
+    power: int = 1
+    magnitude_eps: float = 0.0
+    log_base: float = 10.0
+    mel_floor: float = 1e-10
+    center: bool = True
+
+    @classmethod
+    def of(cls, config: Any) -> Self:
+        return cls(**{name: getattr(config, name) for name in cls.__dataclass_fields__})
+
+    @property
+    def bins(self) -> int:
+        return self.n_fft // 2 + 1
+
+    @property
+    def offset(self) -> int:
+        """Samples by which frame f starts before sample f * hop."""
+        return self.n_fft // 2 if self.center else (self.n_fft - self.hop_length) // 2
+
+    @property
+    def to_log10(self) -> float:
+        """The factor from this definition's log-mel to log10 magnitude."""
+        return math.log10(self.log_base) / self.power
+
+    def constants(self, device: torch.device) -> "SpectralConstants":
+        return _constants(self, device)
+
+    def _dft(self, timeline: Timeline) -> Tensor:
+        """[n_fft, 2 * bins], built by traced operations so that an export need not store it."""
+
+        def build() -> Tensor:
+            turns = (torch.arange(self.n_fft)[:, None] * torch.arange(self.bins)) % self.n_fft
+            angle = turns.float() * (-2 * math.pi / self.n_fft)
+            return torch.cat([angle.cos(), angle.sin()], 1)
+
+        return timeline.once((self, "dft"), build)
+
+    def stft(self, wave: Tensor, timeline: Timeline) -> Tensor:
+        """[batch, frames * hop, 1] -> one spectrum for each frame."""
+        hop, window = self.hop_length, self.constants(wave.device).window
+        ahead = self._blocks[0] * hop
+        wide = timeline.pad(wave, self.offset, ahead, "reflect")[..., 0]
+        if not torch.jit.is_tracing():
+            spectrum = torch.fft.rfft(wide.unfold(1, self.n_fft, hop)[:, : wave.shape[1] // hop] * window)
+            return torch.view_as_real(spectrum).transpose(2, 3).contiguous()
+        blocks, spare = F.pad(wide, (0, -self.offset % hop)).reshape(wave.shape[0], -1, hop), sum(self._blocks)
+        frames = torch.cat([blocks[:, block : block - spare or None] for block in range(-(-self.n_fft // hop))], 2)
+        matrix = timeline.once((self, "forward"), lambda: self._dft(timeline) * window[:, None])
+        return (frames[..., : self.n_fft] @ matrix).reshape(wave.shape[0], -1, 2, self.bins)
+
+    def istft(self, spectrum: Tensor, timeline: Timeline) -> Tensor:
+        """The inverse of `stft`, by weighted overlap-add."""
+        hop, constants = self.hop_length, self.constants(spectrum.device)
+        if torch.jit.is_tracing():
+            matrix = timeline.once(
+                (self, "inverse"), lambda: (self._dft(timeline) * constants.bin_weights).t() * constants.synthesis
+            )
+            frames = spectrum.flatten(2) @ matrix
+        else:
+            frames = torch.fft.irfft(torch.complex(*spectrum.unbind(2)), self.n_fft) * constants.synthesis
+        before, after = self._blocks
+        wide, spare = timeline.pad(self._on_grid(frames), before, after), before + after
+        parts = [wide[:, spare - i : -i or None, i * hop : (i + 1) * hop] for i in range(spare + 1)]
+        wave = functools.reduce(torch.add, parts)
+        if not timeline.is_interior(wave, before, after):  # fewer windows overlap at the clip's ends
+            wave = wave / (timeline.inside(wave, range(-before, after + 1)) @ constants.shares).clamp_min(0.01)
+        return wave.reshape(spectrum.shape[0], -1, 1)
+
+    @property
+    def round_trip_frames(self) -> int:
+        """Frames that `istft` and then `stft` look ahead."""
+        return sum(self._blocks)
+
+    @property
+    def _blocks(self) -> tuple[int, int]:
+        """Frames before and after a hop of output that overlap it."""
+        return -(-(self.n_fft - self.offset) // self.hop_length) - 1, -(-self.offset // self.hop_length)
+
+    def _on_grid(self, frames: Tensor) -> Tensor:
+        """Pad frames so that they start and end on a hop."""
+        sides = -self.offset % self.hop_length, -(self.n_fft - self.offset) % self.hop_length
+        return F.pad(frames, sides) if any(sides) else frames
+
+    def mel_energy(self, spectrum: Tensor, eps: float) -> Tensor:
+        """The mel before its floor and logarithm."""
+        real, imaginary = spectrum.unbind(2)
+        energy = torch.addcmul(real * real + eps, imaginary, imaginary)
+        return convolve(energy.sqrt() if self.power == 1 else energy, self.constants(spectrum.device).bank)
+
+    def log_mel(self, wave: Tensor) -> Tensor:
+        """[batch, frames * hop] -> [batch, frames, mels], differentiable."""
+        spectrum = self.stft(wave.float()[..., None], Timeline(self.hop_length))
+        energy = self.mel_energy(spectrum, max(self.magnitude_eps, 1e-20))
+        return energy.clamp_min(self.mel_floor).log() / math.log(self.log_base)
+
+
+@dataclass(frozen=True)
+class SpectralConstants:
+    window: Tensor  # [n_fft]
+    synthesis: Tensor  # [n_fft], the window over the sum of its overlapping squares
+    shares: Tensor  # [overlapping frames, hop], of each frame in a sample, earliest frame first
+    bin_weights: Tensor  # [2 * bins], of the inverse DFT
+    bank: Tensor  # [mels, bins]
+    spread: Tensor  # [bins, mels], a weighted mean of the bands that hold each bin
+    roll_off: Tensor  # [bins], a log gain that falls outside the mel's range
+
+
+@functools.lru_cache(32)
+def _constants(spectral: Spectral, device: torch.device) -> SpectralConstants:
+    with torch.inference_mode(False), warnings.catch_warnings(action="ignore"):  # an empty filter is legal
+        bank = torch.from_numpy(
+            mel_filter_bank(
+                spectral.bins, spectral.num_mel_bins, spectral.fmin, spectral.fmax, spectral.sampling_rate,
+                spectral.mel_norm, spectral.mel_scale,
+            )
+        ).float()  # fmt: skip
+        spare = spectral.n_fft - spectral.win_length
+        window = F.pad(torch.hann_window(spectral.win_length), (spare // 2, spare - spare // 2))
+        squares = spectral._on_grid(window.square()).view(-1, spectral.hop_length).flip(0)
+        overlap = squares.sum(0).clamp_min(1e-8)
+        weights = torch.full((spectral.bins,), 2 / spectral.n_fft)
+        weights[:: spectral.n_fft // 2 + spectral.n_fft % 2] /= 2  # DC and Nyquist occur once
+        spread = bank / bank.amax(0).clamp_min(1e-20)
+        covered = spread.sum(1).nonzero()[:, 0]
+        nearest = torch.arange(spectral.bins).clamp(covered[0], covered[-1])
+        outside_hz = (torch.arange(spectral.bins) - nearest).abs() * spectral.sampling_rate / spectral.n_fft
+        spread = spread[nearest] / spread[nearest].sum(1, keepdim=True).clamp_min(1e-20)
+        return SpectralConstants(
+            window.to(device),
+            (window / overlap[(torch.arange(spectral.n_fft) - spectral.offset) % spectral.hop_length]).to(device),
+            (squares / overlap).to(device),
+            weights.repeat(2).to(device),
+            bank.t().contiguous().to(device),
+            spread.to(device),
+            -((outside_hz - 50) / 100).clamp(0, 4).to(device),
+        )
