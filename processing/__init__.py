@@ -1,0 +1,1 @@
+"""Audio files, log-mels, pitch tracks, post-processing and corpora. Importing the package imports nothing."""

@@ -1,0 +1,180 @@
+"""`datasets` builders that turn a corpus into features.
+
+A row has the keys of the recipe's `metadata.jsonl`. Its arrays are .npy files in the cache, so that a training crop
+reads only its own bytes and memory does not grow with the corpus. `datasets` swaps this module's `Path` for a
+subclass, so nothing here may test for it.
+"""
+
+import hashlib
+import io
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import datasets
+import numpy as np
+
+from .audio import check_duration, check_rate, checked_wave, read_audio, resample
+from .corpus import SPLITS, Listing, Recording, dev_ids, find_segments, list_folder, list_opencpop
+from .files import is_hub_id, unique_names
+from .mel import MelDefinition, fit_to_frames, log_mel
+from .pitch import f0_beside, read_f0
+
+TEXT_COLUMNS, COUNT_COLUMNS = ("utt_id", "feats", "wave", "f0", "problem"), ("num_samples", "num_frames")
+HUB_SPLITS = {"validation": "dev", "valid": "dev", "val": "dev", "dev": "dev", "test": "test"}
+
+
+@dataclass
+class CorpusConfig(datasets.BuilderConfig):
+    fingerprint: str = ""  # of the files and the mel definition; it keys the cache
+
+
+class CorpusBuilder(datasets.GeneratorBasedBuilder):
+    BUILDER_CONFIG_CLASS = CorpusConfig
+    VERSION = datasets.Version("1.0.0")
+
+    def __init__(
+        self, source: Any, definition: MelDefinition, cache_dir: Path | None = None, workers: int | None = None
+    ) -> None:
+        self.definition, self.workers = definition, workers or os.cpu_count()
+        self.listing, state = self.list_recordings(source)
+        if not any(recording.split == "train" for recording in self.listing.recordings):
+            raise ValueError(f"{source}: found no recordings to train on")
+        root = Path(cache_dir or datasets.config.HF_DATASETS_CACHE).resolve()
+        fingerprint = hashlib.sha256(repr((str(root), definition, state)).encode()).hexdigest()[:20]
+        super().__init__(cache_dir=str(root), config_name=fingerprint, fingerprint=fingerprint)
+
+    def list_recordings(self, source: Any) -> tuple[Listing, object]:
+        """The recordings, and something that changes whenever one of them does."""
+        raise NotImplementedError
+
+    def read(self, recording: Recording) -> np.ndarray:
+        assert not isinstance(recording.source, tuple)
+        return read_audio(recording.source, self.definition.sampling_rate)
+
+    def _info(self) -> datasets.DatasetInfo:
+        kinds = dict.fromkeys(TEXT_COLUMNS, "string") | dict.fromkeys(COUNT_COLUMNS, "int64")
+        return datasets.DatasetInfo(
+            features=datasets.Features({name: datasets.Value(kind) for name, kind in kinds.items()})
+        )
+
+    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+        present = {recording.split for recording in self.listing.recordings}
+        return [datasets.SplitGenerator(split, gen_kwargs={"split": split}) for split in SPLITS if split in present]
+
+    def _generate_examples(self, split: str) -> Iterator[tuple[int, dict[str, Any]]]:  # type: ignore[override]
+        recordings = sorted((one for one in self.listing.recordings if one.split == split), key=lambda one: one.utt_id)
+        Path(self._output_dir, split).mkdir()  # `datasets` moves this folder to `cache_dir` when all is written
+        with ThreadPoolExecutor(self.workers) as pool:  # decoding, resampling and the FFT all release the GIL
+            yield from enumerate(pool.map(self._extract, recordings))
+
+    def _extract(self, recording: Recording) -> dict[str, Any]:
+        row: dict[str, Any] = dict.fromkeys((*TEXT_COLUMNS, *COUNT_COLUMNS)) | {"utt_id": recording.utt_id}
+        file = None if isinstance(recording.source, tuple) else recording.source
+        try:
+            wave = self.read(recording)
+            if (peak := np.abs(wave).max()) == 0:
+                raise ValueError("it is silent")
+            wave = wave / max(peak, np.float32(1))
+            mel = log_mel(wave, self.definition)
+            track = file and f0_beside(file)
+            f0 = read_f0(track, len(mel), self.definition.sampling_rate) if track else None
+        except (ValueError, OSError) as error:
+            return row | {"problem": f"{file or recording.utt_id}: {error}"}
+        wave = fit_to_frames(wave, len(mel), self.definition.hop_length)
+        for key, array in (("feats", mel), ("wave", wave), ("f0", f0)):
+            if array is not None:
+                name = Path(recording.split, f"{recording.utt_id}_{key}.npy")
+                np.save(self._output_dir / name, array)
+                row[key] = str(self.cache_dir / name)
+        return row | {"num_samples": len(wave), "num_frames": len(mel)}
+
+    def load(self) -> tuple[datasets.DatasetDict, list[str]]:
+        """The usable clips by split, and a line for each one that was skipped."""
+        try:
+            self.download_and_prepare()
+        except datasets.exceptions.DatasetGenerationError as error:
+            raise error.__cause__ or error from None  # such as a full disk
+        splits, skipped = datasets.DatasetDict(), list(self.listing.skipped)
+        for name, rows in self.as_dataset().items():
+            problems = list(rows["problem"])
+            skipped += [problem for problem in problems if problem]
+            usable = [index for index, problem in enumerate(problems) if not problem]
+            splits[str(name)] = rows.select(usable, keep_in_memory=True).remove_columns("problem")
+        return splits, skipped
+
+
+class OpencpopBuilder(CorpusBuilder):
+    """Opencpop, from its root or from `segments/`, in the recipe's splits."""
+
+    def list_recordings(self, source: Any) -> tuple[Listing, object]:
+        if (segments := find_segments(Path(source))) is None:
+            raise ValueError(f"{source}: Opencpop needs wavs/, transcriptions.txt, train.txt and test.txt")
+        return (listing := list_opencpop(segments)), listing.file_states()
+
+
+class FolderBuilder(CorpusBuilder):
+    """Every recording under a folder, with a few whole clips set aside as dev."""
+
+    def list_recordings(self, source: Any) -> tuple[Listing, object]:
+        return (listing := list_folder(Path(source))), listing.file_states()
+
+
+class HubBuilder(CorpusBuilder):
+    """A Hugging Face dataset of audio: its id, a folder saved by `save_to_disk`, or the object."""
+
+    def list_recordings(self, source: Any) -> tuple[Listing, object]:
+        if isinstance(source, str | os.PathLike):
+            source = (datasets.load_from_disk if Path(source).is_dir() else datasets.load_dataset)(str(source))
+        self.tables = {}
+        for name, rows in (source if isinstance(source, dict) else {"train": source}).items():
+            audio = [
+                column
+                for column, kind in rows.features.items()
+                if isinstance(kind, datasets.Audio) or column == "audio"
+            ]
+            if not audio:
+                raise ValueError(f"the dataset has no audio column among {', '.join(rows.column_names)}")
+            # Arrow format hands over the stored bytes, so `datasets` needs no decoder of its own.
+            self.tables[str(name)] = rows.select_columns(audio[0]).with_format("arrow")
+        places = [(name, row) for name, rows in self.tables.items() for row in range(len(rows))]
+        ids = unique_names(f"{name}-{row:07d}" for name, row in places)
+        splits = [HUB_SPLITS.get(name.partition(".")[0], "train") for name, _ in places]
+        dev = (
+            set()
+            if "dev" in splits
+            else dev_ids([one for one, split in zip(ids, splits, strict=True) if split == "train"])
+        )
+        rows = zip(ids, splits, places, strict=True)
+        listing = Listing([Recording(one, "dev" if one in dev else split, place) for one, split, place in rows])
+        return listing, [(name, rows._fingerprint) for name, rows in self.tables.items()]
+
+    def read(self, recording: Recording) -> np.ndarray:
+        assert isinstance(recording.source, tuple)
+        (name, row), rate = recording.source, self.definition.sampling_rate
+        audio = self.tables[name][row].column(0)[0].as_py() or {}
+        audio = {"path": audio} if isinstance(audio, str) else audio
+        if audio.get("array") is not None:
+            check_rate(audio["sampling_rate"])
+            check_duration(len(audio["array"]) / audio["sampling_rate"])
+            return resample(checked_wave(np.array(audio["array"], np.float32)), audio["sampling_rate"], rate)
+        if audio.get("bytes"):
+            return read_audio(io.BytesIO(audio["bytes"]), rate)
+        return read_audio(datasets.utils.file_utils.xopen(audio.get("path") or "", "rb"), rate)
+
+
+def load_corpus(
+    source: Any, definition: MelDefinition | None = None, cache_dir: Path | None = None, workers: int | None = None
+) -> tuple[datasets.DatasetDict, list[str]]:
+    """Features of Opencpop, a folder of recordings or a Hugging Face dataset; and what was skipped, with causes."""
+    builder: type[CorpusBuilder] = HubBuilder
+    if isinstance(source, str | os.PathLike):
+        folder = Path(source)
+        if folder.is_dir() and not any((folder / name).is_file() for name in ("dataset_dict.json", "state.json")):
+            builder = OpencpopBuilder if find_segments(folder) else FolderBuilder
+        elif not folder.is_dir() and (folder.exists() or not is_hub_id(str(source))):
+            raise ValueError(f"{source}: no such folder")
+    return builder(source, definition or MelDefinition(), cache_dir, workers).load()

@@ -1,0 +1,91 @@
+"""Which recordings a corpus holds, and in which split."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .audio import find_files
+from .files import read_lines, unique_names
+from .pitch import f0_beside
+
+SPLITS = ("train", "dev", "test")
+OPENCPOP_DEV_LINES = 106
+MAX_DEV_CLIPS = 16
+
+
+@dataclass(frozen=True)
+class Recording:
+    utt_id: str
+    split: str
+    source: Path | tuple[str, int]  # a file, or a dataset's split and row
+
+
+@dataclass
+class Listing:
+    recordings: list[Recording]
+    skipped: list[str] = field(default_factory=list)  # "name: cause"
+
+    def file_states(self) -> list[object]:
+        """What changes when a file, its F0 or its split does."""
+        states: list[object] = []
+        for recording in self.recordings:
+            assert isinstance(recording.source, Path)
+            for path in (recording.source, f0_beside(recording.source)):
+                stat = path.stat() if path and path.exists() else None
+                when = stat and (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+                states.append((recording.utt_id, recording.split, path and str(path.resolve()), when))
+        return states
+
+
+def dev_ids(ids: Sequence[str]) -> set[str]:
+    """One clip in 25, chosen by a hash of its id, so that neither order nor place matters."""
+    count = min(MAX_DEV_CLIPS, max(1, len(ids) // 25), len(ids) - 1)
+    return set(sorted(ids, key=lambda name: hashlib.sha256(name.encode()).digest())[:count])
+
+
+def find_segments(root: Path) -> Path | None:
+    """Opencpop's `segments/`, from the corpus's root or from itself."""
+    layouts = (folder for folder in (root / "segments", root) if (folder / "wavs").is_dir())
+    return next(
+        (
+            folder
+            for folder in layouts
+            if (folder / "transcriptions.txt").is_file() and (folder / "train.txt").is_file()
+        ),
+        None,
+    )
+
+
+def _ids(path: Path) -> list[str]:
+    return [line.partition("|")[0].strip() for _, line in read_lines(path)]
+
+
+def list_opencpop(segments: Path) -> Listing:
+    """The recipe's splits: train.txt, then the first 106 lines of test.txt as dev and the rest as test."""
+    transcribed, held_out = set(_ids(segments / "transcriptions.txt")), _ids(segments / "test.txt")
+    splits = _ids(segments / "train.txt"), held_out[:OPENCPOP_DEV_LINES], held_out[OPENCPOP_DEV_LINES:]
+    files = {path.stem: path for path in find_files(segments / "wavs")[0]}
+    found, skipped = dict[str, str](), []
+    for split, ids in zip(SPLITS, splits, strict=True):
+        for utt_id in ids:
+            if utt_id in found:
+                skipped.append(f"{utt_id}: listed again, in {split}")
+            elif utt_id not in transcribed:
+                skipped.append(f"{utt_id}: not in transcriptions.txt")
+            elif utt_id not in files:
+                skipped.append(f"{utt_id}: no recording in wavs/")
+            else:
+                found[utt_id] = split
+    named = zip(unique_names(found), found.items(), strict=True)
+    return Listing([Recording(name, split, files[utt_id]) for name, (utt_id, split) in named], skipped)
+
+
+def list_folder(folder: Path) -> Listing:
+    paths, others = find_files(folder)
+    ids = unique_names(path.relative_to(folder).with_suffix("").as_posix() for path in paths)
+    dev = dev_ids(ids)
+    return Listing(
+        [Recording(name, "dev" if name in dev else "train", path) for name, path in zip(ids, paths, strict=True)],
+        [f"{path.relative_to(folder)}: not a recording" for path in others if not path.name.endswith(".f0.npy")],
+    )

@@ -1,0 +1,142 @@
+"""The recipe's `dump/`: per split, `raw/` and `norm/` with a `metadata.jsonl` each, and the training statistics."""
+
+import json
+import shutil
+from collections.abc import Iterable
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+from .files import naming, read_array, read_json, read_lines, write_text
+from .mel import MelDefinition
+
+FORMAT_VERSION = 1
+METADATA, STATISTICS, DEFINITION = "metadata.jsonl", "feats_stats.npy", "features.json"
+NORMALISED_BY = "normalised_by_stats.npy"  # left by `pwgan normalize`, whose folder and statistics can be any
+ARRAY_KEYS = ("feats", "wave", "f0")
+
+type Row = dict[str, Any]
+
+
+def _locate(listed: str, folder: Path) -> Path:
+    """A listed file. The copy inside this dump comes first, so that a moved dump works despite absolute paths."""
+    parts = PureWindowsPath(listed)  # reads either kind of slash
+    places = folder / ".." / parts.parent.name / parts.name, folder / listed, Path(listed), folder / parts.name
+    return next((place for place in places[not parts.parent.name :] if place.is_file()), folder / listed)
+
+
+def read_metadata(path: Path) -> list[Row]:
+    """The rows, with each array's path resolved."""
+    rows = []
+    for number, line in read_lines(path):
+        with naming(f"{path}, line {number}"):
+            row = json.loads(line)
+            if not isinstance(row, dict) or "utt_id" not in row or not isinstance(row.get("feats"), str):
+                raise ValueError("each line needs an `utt_id` and the path of its `feats`")
+            paths = {key: _locate(str(row[key]), path.parent) for key in ARRAY_KEYS if row.get(key)}
+            rows.append(row | paths | {"utt_id": str(row["utt_id"]).strip()})
+    return rows
+
+
+def write_metadata(folder: Path, rows: Iterable[Row], home: Path | None = None) -> None:
+    """Paths are written relative to the folder, or to the `home` that its files are about to move to."""
+    lines, home = [], (home or folder).resolve()
+    for row in sorted(rows, key=lambda row: row["utt_id"]):
+        paths = {key: Path(row[key]).resolve() for key in ARRAY_KEYS if row.get(key)}
+        relative = {key: path.relative_to(home, walk_up=True).as_posix() for key, path in paths.items()}
+        lines.append(json.dumps({key: value for key, value in (row | relative).items() if value is not None}) + "\n")
+    write_text(folder / METADATA, "".join(lines))
+
+
+def is_normalised(metadata: Path) -> bool:
+    return metadata.resolve().parent.name == "norm" or metadata.with_name(NORMALISED_BY).is_file()
+
+
+def dump_root(metadata: Path) -> Path:
+    return metadata.resolve().parent.parent.parent
+
+
+def find_metadata(dump: Path, split: str) -> Path | None:
+    return next((path for kind in ("raw", "norm") if (path := dump / split / kind / METADATA).is_file()), None)
+
+
+def compute_statistics(mels: Iterable[np.ndarray]) -> np.ndarray:
+    """float32 [2, mels]: the mean and the population standard deviation, where zero becomes one."""
+    count, sums, origin = 0, 0.0, None
+    for mel in mels:
+        origin = mel[0].astype(np.float64) if origin is None else origin  # keeps a constant band's variance at zero
+        shifted = mel - origin
+        count, sums = count + len(mel), sums + np.stack([shifted.sum(0), np.einsum("ij,ij->j", shifted, shifted)])
+    if origin is None:
+        raise ValueError("there are no usable clips to take statistics from")
+    mean, square = np.divide(sums, count)
+    deviation = np.sqrt((square - mean**2).clip(min=0))
+    return np.stack([mean + origin, np.where(deviation > 0, deviation, 1)]).astype(np.float32)
+
+
+def read_statistics(path: Path) -> np.ndarray:
+    """[2, mels] from an .npy, or from `parallel_wavegan`'s .h5."""
+    with naming(path):
+        if path.suffix == ".h5":
+            import h5py
+
+            with path.open("rb") as stream, h5py.File(stream) as file:
+                if "mean" not in file or "scale" not in file:
+                    raise ValueError("statistics need the datasets `mean` and `scale`")
+                values = np.array([file["mean"][:], file["scale"][:]], np.float32)
+        else:
+            values = read_array(path)
+        if values.ndim != 2 or len(values) != 2 or not np.isfinite(values).all() or (values[1] <= 0).any():
+            raise ValueError(
+                f"statistics must be [2, mels], finite, with positive scales; these are {list(values.shape)}"
+            )
+        return np.array(values, np.float32)
+
+
+def find_statistics(metadata: Path) -> np.ndarray | None:
+    """What normalised the features that this file lists."""
+    places = metadata.with_name(NORMALISED_BY), dump_root(metadata) / "train" / STATISTICS
+    return next((read_statistics(path) for path in places if path.is_file()), None)
+
+
+def write_definition(dump: Path, definition: MelDefinition) -> None:
+    write_text(
+        dump / DEFINITION, json.dumps({"format_version": FORMAT_VERSION, **definition.to_dict()}, indent=2) + "\n"
+    )
+
+
+def read_definition(dump: Path) -> MelDefinition | None:
+    """The dump's mel definition. The recipe's own dumps have none."""
+    if not (path := dump / DEFINITION).is_file():
+        return None
+    with naming(path):
+        if (version := (values := read_json(path)).get("format_version", 1)) > FORMAT_VERSION:
+            raise ValueError(f"the dump has format version {version}, newer than {FORMAT_VERSION}: upgrade pwgan")
+        return MelDefinition.of(values)
+
+
+def check_definition(metadata: Path, definition: MelDefinition) -> None:
+    if (stored := read_definition(dump_root(metadata))) and (differences := stored.differences(definition)):
+        raise ValueError(f"{metadata}: the dump and the model use different mels: {differences}")
+
+
+def write_normalised(
+    rows: Iterable[Row], statistics: np.ndarray, folder: Path, copy_waves: bool = True, home: Path | None = None
+) -> None:
+    """Normalised features, and copies of the other arrays, under the raw files' names."""
+    folder.mkdir(parents=True, exist_ok=True)
+    written = []
+    for row in rows:
+        if (mel := read_array(Path(row["feats"]))).shape[1:] != statistics.shape[1:]:
+            raise ValueError(
+                f"{row['feats']}: its shape is {list(mel.shape)}, but the statistics have {statistics.shape[1]} bins"
+            )
+        paths = {key: Path(row[key]) for key in ARRAY_KEYS if row.get(key)}
+        np.save(folder / paths["feats"].name, (mel - statistics[0]) / statistics[1])
+        for key in paths if copy_waves else ["feats"]:
+            if key != "feats":
+                shutil.copyfile(paths[key], folder / paths[key].name)
+            paths[key] = (home or folder) / paths[key].name
+        written.append({"utt_id": row["utt_id"], **paths})
+    write_metadata(folder, written, home)
