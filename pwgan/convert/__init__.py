@@ -1,0 +1,1 @@
+"""From PaddleSpeech, `parallel_wavegan` and the original HiFi-GAN to pwgan."""

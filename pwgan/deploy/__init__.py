@@ -1,0 +1,1 @@
+"""ONNX exports, and running them without torch."""

@@ -1,0 +1,141 @@
+"""Running an export. This module imports neither torch nor transformers."""
+
+import functools
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from processing.files import naming
+from processing.mel import MelDefinition
+
+FORMAT_VERSION = 1
+METADATA_KEY = "pwgan"
+CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
+PROVIDERS = {"cpu": [CPU], "cuda": [CUDA, CPU], "tensorrt": [TENSORRT, CUDA, CPU]}
+GPU_TILE_SAMPLES = 1 << 19
+
+type Chunk = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]  # mel, F0 and noise
+
+
+def choose_providers(device: str | None, available: list[str]) -> list[Any]:
+    """CUDA where it is installed. TensorRT spends minutes building engines, so it has to be asked for."""
+    kind, _, index = (device or ("cuda" if CUDA in available else "cpu")).partition(":")
+    if kind not in PROVIDERS or PROVIDERS[kind][0] not in available or not (index or "0").isdigit():
+        present = ", ".join(name for name, providers in PROVIDERS.items() if providers[0] in available)
+        raise ValueError(
+            f"--device {device} is not available; this ONNX Runtime has {present} (GPUs need onnxruntime-gpu)"
+        )
+    return [
+        name if name == CPU else (name, {"device_id": int(index or 0)}) for name in PROVIDERS[kind] if name in available
+    ]
+
+
+def open_session(path: Path, providers: list[Any], threads: int | None = None) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads or 0, 3
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    contents = path.read_bytes()  # a graph loaded from bytes cannot make the runtime read other files
+    try:
+        return onnxruntime.InferenceSession(contents, options, providers=providers)
+    except Exception as error:  # ONNX Runtime's errors share no other base
+        raise ValueError(f"{path}: not a whole ONNX model ({error})") from error
+
+
+def _description(session: Any) -> dict[str, Any]:
+    if (text := session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)) is None:
+        raise ValueError("it carries no mel definition, so `pwgan export` did not write it")
+    if (version := (about := json.loads(text))["format_version"]) > FORMAT_VERSION:
+        raise ValueError(f"the export has format version {version}, newer than {FORMAT_VERSION}: upgrade pwgan")
+    return about
+
+
+class OnnxVocoder:
+    """One of an export's .onnx files. Long clips go through the streaming graph beside it, in bounded memory."""
+
+    def __init__(self, path: str | Path, device: str | None = None, threads: int | None = None) -> None:
+        self.path, providers = Path(path), choose_providers(device, onnxruntime.get_available_providers())
+        self._open = functools.partial(open_session, providers=providers, threads=threads)
+        self.session = self._open(self.path)
+        with naming(self.path):
+            self.about = _description(self.session)
+        self.definition, self.provider = MelDefinition.of(self.about["mel"]), self.session.get_providers()[0]
+        self.statistics = self.about["statistics"] and np.array(self.about["statistics"], np.float32)
+        self.tile_frames = (
+            self.about["tile_frames"] if self.provider == CPU else GPU_TILE_SAMPLES // self.definition.hop_length
+        )
+
+    @functools.cached_property
+    def _streaming(self) -> Any:
+        """The streaming graph of the same export, if it is there."""
+        if self.about["streaming"]:
+            return self.session
+        name = self.about["streaming_file"]
+        if name and (sibling := self.path.with_name(name)).is_file():
+            return session if _description(session := self._open(sibling))["id"] == self.about["id"] else None
+        return None
+
+    def _checked(self, mel: np.ndarray, f0: np.ndarray | None, noise: np.ndarray | None) -> Chunk:
+        bins, samples = self.definition.num_mel_bins, len(mel) * self.definition.hop_length
+        if np.ndim(mel) != 2 or np.shape(mel)[1] != bins or not np.isfinite(np.sum(mel, dtype=np.float64)):
+            raise ValueError(f"the mel must be finite and [frames, {bins}]; its shape is {list(np.shape(mel))}")
+        for name, values, size in (("f0", f0, len(mel)), ("noise", noise, samples)):
+            if values is not None and np.shape(values) != (size,):
+                raise ValueError(f"{name} needs {size} values, not the shape {list(np.shape(values))}")
+        return np.asarray(mel), None if f0 is None else np.asarray(f0), noise
+
+    def _feed(self, chunk: Chunk, source: np.random.Generator) -> dict[str, np.ndarray]:
+        mel, f0, noise = chunk
+        if noise is None and self.about["uses_noise"]:
+            noise = source.standard_normal(len(mel) * self.definition.hop_length, np.float32)
+        given = {"input_features": mel, "f0": f0, "noise": noise}
+        return {name: np.asarray(values, np.float32)[None] for name, values in given.items() if values is not None}
+
+    def _tiles(self, mel: np.ndarray, f0: np.ndarray | None, noise: np.ndarray | None) -> Iterator[Chunk]:
+        size, hop = self.tile_frames, self.definition.hop_length
+        for start in range(0, len(mel), size):
+            frames, samples = slice(start, start + size), slice(start * hop, (start + size) * hop)
+            yield mel[frames], None if f0 is None else f0[frames], None if noise is None else noise[samples]
+
+    def _pieces(self, chunks: Iterable[Chunk], seed: int | None) -> Iterator[np.ndarray]:
+        session, source, hop = self._streaming, np.random.default_rng(seed), self.definition.hop_length
+        latency, position, clip_frames, last = self.about["latency"], 0, 0, None
+        slots = [slot for slot in session.get_inputs() if slot.name.startswith("state.")]
+        state = {slot.name: np.zeros(slot.shape, np.float64 if "double" in slot.type else np.float32) for slot in slots}
+
+        def step(chunk: Chunk) -> Iterator[np.ndarray]:
+            nonlocal position, state
+            counters = {"position": np.array(position, np.int64), "clip_frames": np.array(clip_frames, np.int64)}
+            wave, *after = session.run(None, self._feed(chunk, source) | counters | state)
+            start, state = position * hop - latency, dict(zip(state, after, strict=True))
+            position += len(chunk[0])
+            if len(piece := wave[0, max(0, -start) : max(0, clip_frames * hop - start)]):
+                yield piece
+
+        for last in chunks:
+            clip_frames += len(last[0])
+            yield from step(last)
+        for filler in self._tiles(last[0][-1:].repeat(-(-latency // hop), 0), None, None) if last else ():
+            yield from step(filler)
+
+    def stream(self, chunks: Iterable[Any], seed: int | None = None) -> Iterator[np.ndarray]:
+        """Take [frames, mels] chunks or (mel, f0) pairs; yield pieces that join to the whole clip's waveform."""
+        if self._streaming is None:
+            raise ValueError(f"{self.path}: streaming needs the same export's streaming graph beside it")
+        pairs = (chunk if isinstance(chunk, tuple) else (chunk, None) for chunk in chunks)
+        return self._pieces((tile for mel, f0 in pairs for tile in self._tiles(*self._checked(mel, f0, None))), seed)
+
+    def __call__(
+        self, mel: np.ndarray, f0: np.ndarray | None = None, noise: np.ndarray | None = None, seed: int | None = None
+    ) -> np.ndarray:
+        """Raw log-mel [frames, mels] -> [frames * hop]. A seed gives the noise that it gives in torch."""
+        clip, wave, done = self._checked(mel, f0, noise), np.empty(len(mel) * self.definition.hop_length, np.float32), 0
+        if len(mel) and not self.about["streaming"] and (len(mel) <= 2 * self.tile_frames or self._streaming is None):
+            return self.session.run(None, self._feed(clip, np.random.default_rng(seed)))[0][0]
+        for piece in self._pieces(self._tiles(*clip), seed) if len(mel) else ():
+            wave[done : done + len(piece)] = piece
+            done += len(piece)
+        return wave

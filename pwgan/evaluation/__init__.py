@@ -1,0 +1,1 @@
+"""Scores, held-note checks and the report."""

@@ -1,0 +1,132 @@
+"""`pwgan evaluate`: models side by side on the same recordings."""
+
+import dataclasses
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from processing.audio import checked_wave, read_audio, resample
+from processing.files import locked, naming, staged, unique_names
+from processing.mel import log_mel
+
+from ..engines import Engine, EngineOptions, load_engine
+from ..inputs import Features, Input, list_inputs
+from ..messages import describe_error, notice
+from .metrics import RATE, TITLES, Analysis, compare, smooth_mel, summarise
+from .notes import check_notes
+from .report import SHOWN_CLIPS, clip_entry, render_report
+
+FORMAT_VERSION = 1
+MAX_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class EvaluationOptions:
+    seconds: float = 10.0
+    seed: int = 0
+    seeds: int = 1
+    smooth: str | None = None
+    notes: bool = True
+
+
+def _read(item: Input, rate: int, seconds: float) -> np.ndarray:
+    if item.path.suffix.lower() == ".npy":
+        raise ValueError("scores need a recording, not a mel")
+    return read_audio(item.path, rate)[: max(1, round(seconds * rate))]
+
+
+def _resynthesise(
+    item: Input, real: Analysis, engine: Engine, options: EvaluationOptions
+) -> tuple[Analysis, dict[str, float | None]]:
+    """From the mel alone. Returns the first seed's audio, and the scores averaged over the seeds."""
+    rate = engine.definition.sampling_rate
+    wave = real.wave if rate == RATE else _read(item, rate, options.seconds)
+    mel, runs = log_mel(wave, engine.definition), []
+    features = Features(smooth_mel(mel, options.smooth) if options.smooth else mel, wave=wave)
+    for seed in range(options.seed, options.seed + options.seeds):
+        began, output = time.perf_counter(), engine.render(features, seed)
+        factor = (time.perf_counter() - began) * rate / len(wave)
+        output = np.pad(resample(checked_wave(output), rate, RATE), (0, len(real.wave)))[: len(real.wave)]
+        runs.append((fake := Analysis.of(output), compare(real, fake) | {"rtf": factor}))
+    known = {name: [value for _, scores in runs if (value := scores[name]) is not None] for name in TITLES}
+    return runs[0][0], {name: float(np.mean(values)) if values else None for name, values in known.items()}
+
+
+def _labels(models: Sequence[str]) -> list[str]:
+    """Short names without this machine's folders, since reports get shared."""
+    paths = [Path(name).resolve() if Path(name).exists() else Path(name) for name in models]
+    return unique_names(f"{path.parent.name} {path.stem}" if path.suffix == ".onnx" else path.name for path in paths)
+
+
+def _print_table(models: dict[str, Any]) -> None:
+    rows = [["", *models]]
+    for name, title in TITLES.items():
+        rows.append(
+            [
+                title[: title.rfind(" →" if "→" in title else " ")],
+                *(f"{s['mean']:.3f}" if (s := m["summary"][name]) else "-" for m in models.values()),
+            ]
+        )
+    rows.append(["notes held", *(f"{sum(n['holds'] for n in m['notes'])}/{len(m['notes'])}" for m in models.values())])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    notice("\n".join("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows))
+
+
+def evaluate(
+    recordings: Sequence[Path],
+    output: Path,
+    models: Sequence[str],
+    options: EvaluationOptions,
+    engine_options: EngineOptions,
+) -> int:
+    """Returns how many recordings failed. One that fails for any model is left out for all."""
+    if not 0 < options.seconds <= MAX_SECONDS or options.seeds < 1:
+        raise ValueError(f"--seconds must be above 0 and at most {MAX_SECONDS}, and --seeds at least 1")
+    inputs = list_inputs(recordings)
+    engines = dict(zip(_labels(models), (load_engine(name, engine_options) for name in models), strict=True))
+    results: dict[str, Any] = {label: {"engine": engine.description, "clips": {}} for label, engine in engines.items()}
+    shown, skipped = list[dict[str, Any]](), []
+    with locked(output), staged(output) as stage:
+        for engine in engines.values():  # so that no model's first clip pays for its start-up
+            engine.render(
+                Features(log_mel(quiet := np.full(RATE // 4, 1e-3, np.float32), engine.definition), wave=quiet), 0
+            )
+        for item, name in zip(
+            tqdm(inputs, unit="clip", disable=None), unique_names(item.name for item in inputs), strict=True
+        ):
+            try:
+                with naming(item.path):
+                    real = Analysis.of(_read(item, RATE, options.seconds))
+                    outputs = {label: _resynthesise(item, real, engine, options) for label, engine in engines.items()}
+            except (ValueError, OSError) as error:
+                skipped.append(name)
+                notice(f"pwgan: error: {describe_error(error)}")
+                continue
+            for label, (_, scores) in outputs.items():
+                results[label]["clips"][name] = scores
+            if len(shown) < SHOWN_CLIPS:
+                shown.append(clip_entry(name, real, {label: fake for label, (fake, _) in outputs.items()}))
+        if not shown:
+            raise ValueError("no recording could be scored")
+        for label, result in results.items():
+            result["summary"] = {
+                name: summarise([scores[name] for scores in result["clips"].values()]) for name in TITLES
+            }
+            result["notes"] = check_notes(engines[label], options.seed) if options.notes else []
+        scores = {
+            "format_version": FORMAT_VERSION,
+            "options": dataclasses.asdict(options),
+            "skipped": skipped,
+            "models": results,
+        }
+        (stage / "scores.json").write_text(json.dumps(scores, indent=1, allow_nan=False), encoding="utf-8")
+        (stage / "report.html").write_text(render_report(scores, shown), encoding="utf-8")
+    _print_table(results)
+    notice(f"Wrote {output / 'report.html'} and {output / 'scores.json'}.")
+    return len(skipped)

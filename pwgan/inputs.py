@@ -1,0 +1,94 @@
+"""What the commands take as input: recordings, mels, folders of them, and the recipe's metadata.jsonl."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from processing import dump
+from processing.audio import AUDIO_SUFFIXES, find_files, read_audio
+from processing.files import naming, read_array
+from processing.mel import MelDefinition, log_mel
+from processing.mel_checks import as_frames, check_plausible, convert_base
+from processing.pitch import f0_beside, read_f0
+
+NOT_MELS = (".f0.npy", "_stats.npy")
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    path: Path
+    metadata: Path | None = None  # the file that listed it
+    wave: Path | None = None  # its recording, in a dump
+
+
+@dataclass(frozen=True)
+class MelOptions:
+    log_base: str | None = None
+    check: bool = True
+
+
+class Features(NamedTuple):
+    mel: np.ndarray  # raw log-mel
+    f0: np.ndarray | None = None
+    wave: np.ndarray | None = None  # the recording, where there is one
+
+
+def _list(path: Path) -> list[Input]:
+    if (path / dump.METADATA).is_file():
+        path /= dump.METADATA
+    if path.suffix.lower() == ".jsonl":
+        return [Input(row["utt_id"], row["feats"], path, row.get("wave")) for row in dump.read_metadata(path)]
+    if not path.is_dir():
+        return [Input(path.stem, path)]
+    for split in (path / "dev", path / "train", path):  # a dump, or one of its splits
+        if metadata := dump.find_metadata(split, ""):
+            if split != path:
+                raise ValueError(f"{path}: this is a dump; name one split of it, such as {split}")
+            return _list(metadata)
+    files = find_files(path, AUDIO_SUFFIXES | {".npy"})[0]
+    return [Input(file.stem, file) for file in files if not file.name.lower().endswith(NOT_MELS)]
+
+
+def list_inputs(paths: Sequence[Path]) -> list[Input]:
+    if not paths:
+        raise ValueError("give at least one INPUT: audio, an .npy log-mel, a folder or a metadata.jsonl")
+    inputs = []
+    for path in paths:
+        if not (found := _list(path)):
+            raise ValueError(f"{path}: found no recordings or mels in it")
+        inputs += found
+    beside = {item.path.with_suffix(".f0.npy") for item in inputs}  # a shell's `*.npy` names F0 files too
+    return [item for item in dict.fromkeys(inputs) if item.path not in beside]
+
+
+def _denormalised(mel: np.ndarray, metadata: Path, fallback: np.ndarray | None) -> np.ndarray:
+    if (statistics := dump.find_statistics(metadata)) is None and (statistics := fallback) is None:
+        raise ValueError(
+            f"it is normalised, and neither its dump (train/{dump.STATISTICS}) nor the model has statistics"
+        )
+    return mel * statistics[1] + statistics[0]
+
+
+def read_features(
+    item: Input, definition: MelDefinition, statistics: np.ndarray | None = None, options: MelOptions | None = None
+) -> Features:
+    """`statistics` are the model's, for normalised features whose dump has lost its own."""
+    options, wave = options or MelOptions(), None
+    with naming(item.path):
+        if item.path.suffix.lower() != ".npy":
+            mel = log_mel(wave := read_audio(item.path, definition.sampling_rate), definition)
+        else:
+            mel = as_frames(read_array(item.path), definition)
+            if item.metadata:
+                dump.check_definition(item.metadata, definition)
+                wave = read_array(item.wave) if item.wave and item.wave.is_file() else None
+                mel = _denormalised(mel, item.metadata, statistics) if dump.is_normalised(item.metadata) else mel
+            mel = convert_base(mel, options.log_base, definition) if options.log_base else mel
+            if options.check:
+                check_plausible(mel, definition)
+    track = f0_beside(item.path)
+    return Features(mel, track and read_f0(track, len(mel), definition.sampling_rate), wave)

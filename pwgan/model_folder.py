@@ -1,0 +1,140 @@
+"""Model folders: finding, loading, writing and publishing them."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from processing.files import is_hub_id, naming, read_text
+
+from . import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from modeling_pwgan import Discriminator, VocoderConfig, VocoderModel
+
+DISCRIMINATOR = "discriminator"
+CREDITS = "Licence and credits"
+MODEL_FILES = ["config.json", "preprocessor_config.json", "model.safetensors", "README.md"]
+
+
+def locate(name: str) -> str:
+    """`default`, a folder or a Hub id, as `from_pretrained` takes it."""
+    if name == "default":
+        return DEFAULT_MODEL
+    if Path(name, "config.json").is_file() or is_hub_id(name):
+        return name
+    if Path(name).exists():
+        raise ValueError(
+            f"{name}: not a model folder, which holds a config.json; `pwgan convert` makes one from a checkpoint"
+        )
+    raise ValueError(f"{name}: no such model; give `default`, a model folder or a Hub id such as org/name")
+
+
+def public_name(name: str) -> str:
+    """A Hub id whole, but of a path only its last part, since cards get published."""
+    if Path(name).resolve() == Path(DEFAULT_MODEL).resolve():
+        return "default"
+    return name if is_hub_id(name) else Path(name).resolve().name
+
+
+def quiet_libraries() -> None:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+
+
+def family_of(model_type: str) -> str:
+    from modeling_pwgan import FAMILIES
+
+    for family, (config_class, _, _) in FAMILIES.items():
+        if config_class.model_type == model_type:
+            return family
+    raise ValueError(f"a model of type {model_type!r} is not a pwgan vocoder")
+
+
+def load_config(name: str) -> "VocoderConfig":
+    from modeling_pwgan import FAMILIES, VocoderConfig
+
+    quiet_libraries()
+    with naming(name):
+        values, _ = VocoderConfig.get_config_dict(locate(name))
+        try:
+            return FAMILIES[family_of(values.get("model_type"))][0].from_dict(values)
+        except TypeError as error:
+            raise ValueError(f"config.json holds a value of the wrong type ({error})") from error
+
+
+def load_model(name: str, **options: Any) -> "VocoderModel":
+    from safetensors import SafetensorError
+
+    from modeling_pwgan import FAMILIES
+
+    model_class = FAMILIES[family_of(load_config(name).model_type)][1]
+    try:
+        return model_class.from_pretrained(locate(name), **options)
+    except SafetensorError as error:
+        raise ValueError(f"{name}: model.safetensors is damaged ({error})") from error
+
+
+def load_discriminator(name: str) -> "Discriminator | None":
+    from modeling_pwgan import FAMILIES
+    from modeling_pwgan.modeling_checkpoint import find_file
+
+    if find_file(locate(name), "config.json", {"subfolder": DISCRIMINATOR}) is None:
+        return None
+    return FAMILIES[family_of(load_config(name).model_type)][2].from_pretrained(locate(name))
+
+
+def write_model(folder: Path, generator: "VocoderModel", discriminator: "Discriminator | None", card: str) -> None:
+    from processing.feature_extraction_pwgan import PWGanFeatureExtractor
+
+    generator.save_pretrained(folder)
+    PWGanFeatureExtractor.from_model_config(generator.config).save_pretrained(folder)
+    (folder / "README.md").write_text(card, encoding="utf-8")
+    if discriminator is not None:
+        from safetensors.torch import save_file
+
+        (folder / DISCRIMINATOR).mkdir()
+        settings = discriminator.config.to_diff_dict() | {"architectures": [type(discriminator).__name__]}
+        settings.pop("auto_map", None)
+        (folder / DISCRIMINATOR / "config.json").write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n")
+        save_file(discriminator.state_dict(), folder / DISCRIMINATOR / "model.safetensors", {"format": "pt"})
+
+
+def credits_of(name: str) -> dict[str, str]:
+    """The section of a local model's card that must follow its weights wherever they go."""
+    card = Path(locate(name), "README.md")
+    text = read_text(card).partition(f"\n## {CREDITS}\n")[2].partition("\n## ")[0].strip() if card.is_file() else ""
+    return {CREDITS: text} if text else {}
+
+
+def check_no_other_model(folder: Path, marker: str) -> None:
+    """Refuse to replace a model or a README that this kind of command did not write. It leaves `marker`."""
+    if not (folder / marker).exists() and (found := [name for name in MODEL_FILES if (folder / name).exists()]):
+        raise ValueError(f"{folder}: its {found[0]} would be overwritten: choose another output folder")
+
+
+def create_repository(repo_id: str, public: bool) -> None:
+    """Called before the work, so that a bad name or token does not surface after it."""
+    from huggingface_hub import HfApi
+
+    HfApi().create_repo(repo_id, private=not public, exist_ok=True)
+
+
+def push_to_hub(folder: Path, repo_id: str) -> None:
+    """Upload the model alone: no checkpoints, logs or anything else that lies in the folder."""
+    from huggingface_hub import HfApi
+
+    import modeling_pwgan
+
+    code = [path.name for path in Path(modeling_pwgan.__file__).parent.glob("*.py")]
+    files = [
+        *MODEL_FILES,
+        *(f"{DISCRIMINATOR}/{name}" for name in MODEL_FILES),
+        *code,
+        "feature_extraction_pwgan.py",
+        "mel.py",
+    ]
+    HfApi().upload_folder(
+        repo_id=repo_id, folder_path=folder, allow_patterns=files, commit_message="Upload a pwgan vocoder"
+    )

@@ -1,0 +1,66 @@
+"""`pwgan run`: the recipe's stages 0 to 4, in one folder."""
+
+from argparse import Namespace
+
+from processing import dump
+from processing.mel import MelDefinition
+from processing.postprocess import PostProcessing
+
+from . import cli, model_folder
+from .deploy.export import WHOLE, export, quantize_export, require_optimum
+from .engines import EngineOptions, load_engine
+from .inputs import MelOptions, list_inputs
+from .messages import notice
+from .synthesize import synthesize
+from .training.clips import DataSource
+from .training.loop import train
+from .training.planning import Request
+from .training.prepare import prepare
+
+
+def run(args: Namespace) -> int:
+    if args.stop_stage < args.stage:
+        raise ValueError(f"--stop-stage {args.stop_stage} comes before --stage {args.stage}")
+    if args.stop_stage >= 3:
+        require_optimum()  # now, and not after days of training
+    data, model, samples, exported = (args.output_dir / name for name in ("dump", "model", "test", "inference"))
+
+    def prepare_stage() -> None:
+        tuned = args.start_from not in (None, "scratch")
+        prepare(
+            args.corpus,
+            data,
+            MelDefinition.of(model_folder.load_config(args.start_from)) if tuned else cli.definition_from(args),
+        )
+
+    def train_stage() -> int:
+        stop = train(Request(DataSource(str(data)), model, args.start_from, cli.settings_from(args), args.ngpu == 0))
+        return stop and 128 + stop
+
+    def synthesize_stage() -> int:
+        listed = next(
+            path
+            for split in ("test", "dev", "train")
+            if (path := dump.find_metadata(data, split)) and path.stat().st_size
+        )
+        engine = load_engine(str(model), EngineOptions("cpu" if args.ngpu == 0 else None))
+        return int(synthesize(list_inputs([listed]), samples, engine, 0, MelOptions(), PostProcessing()) > 0)
+
+    stages = [
+        ("prepare", [], prepare_stage),
+        ("train", [data / "train"], train_stage),
+        ("synthesize", [data / "train", model / "config.json"], synthesize_stage),
+        (
+            "export",
+            [model / "config.json"],
+            lambda: export(model_folder.load_model(str(model)), exported, source=str(model)),
+        ),
+        ("quantise", [data / "train", exported / WHOLE], lambda: quantize_export(exported, exported, data)),
+    ]
+    for number, (name, needs, stage) in list(enumerate(stages))[args.stage : args.stop_stage + 1]:
+        if missing := [path for path in needs if not path.exists()]:
+            raise ValueError(f"{missing[0]} is missing: run the stages before {number} first")
+        notice(f"Stage {number}: {name}")
+        if code := stage():
+            return code
+    return 0

@@ -1,0 +1,206 @@
+"""`pwgan train`: one Accelerate loop for every generator."""
+
+import contextlib
+import itertools
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+from modeling_pwgan import FAMILIES
+from processing.files import locked
+
+from .. import model_folder
+from ..messages import notice, report_skipped
+from .augmentation import make_batch
+from .checkpoints import list_checkpoints, read_header, restore, save_checkpoint
+from .clips import TrainingData, load_data
+from .config import TrainConfig
+from .crops import Crops, CropSampler
+from .monitor import Monitor
+from .planning import Request, build_state, check_losses, new_model_config, plan_new_run, plan_resumed_run
+from .state import State
+from .step import train_step
+
+MAX_BAD_STEPS = 30  # in a row; float16's loss scale needs a few to settle
+SAVING_SECONDS = 6.0  # kept back from a time limit for the last evaluation
+
+
+def make_accelerator(config: TrainConfig, cpu: bool) -> Accelerator:
+    """`auto` is what `accelerate launch` was told, or else bfloat16 on a GPU that has it."""
+    precision: str = config.mixed_precision
+    if precision == "auto":
+        has_bf16 = not cpu and torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+        launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+        precision = "bf16" if has_bf16 and launched == "no" else launched
+    # Other devices lack the float64 that the harmonic source keeps its phase in.
+    return Accelerator(mixed_precision=precision, cpu=cpu or not torch.cuda.is_available())
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Collect SIGTERM and Ctrl-C, so that the step can end and be saved."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _own_session(_: int) -> None:
+    """Keep a terminal's Ctrl-C from killing a loader process before the trainer has saved."""
+    if hasattr(os, "setsid"):
+        os.setsid()
+
+
+def crop_loader(state: State, data: TrainingData) -> tuple[CropSampler, Iterator[Crops]]:
+    config, accelerator, augment = state.config, state.accelerator, state.config.augment
+    fresh_mel = bool(augment.speed or augment.tone or augment.synthetic) and not data.predicted
+    sampler = CropSampler(
+        data.train, config, config.definition, state.generator.module.config.context_frames, fresh_mel
+    )
+    first = state.step * config.gradient_accumulation * accelerator.num_processes + accelerator.process_index
+    indices = range(first, 1 << 62, accelerator.num_processes)
+    loader: Any = DataLoader(
+        sampler, None, sampler=indices, num_workers=config.num_workers, worker_init_fn=_own_session
+    )
+    return sampler, iter(loader)
+
+
+def take_step(state: State, sampler: CropSampler, loader: Iterator[Crops]) -> dict[str, float] | None:
+    """Random numbers depend on the seed, the step and the process alone, so a checkpoint needs none of their state."""
+    config, device, began = state.config, state.accelerator.device, time.perf_counter()
+    drawn = [
+        Crops(*(part.to(device) for part in crops)) for crops in itertools.islice(loader, config.gradient_accumulation)
+    ]
+    loaded = time.perf_counter()
+    torch.manual_seed(
+        np.random.SeedSequence([config.seed, state.step, state.accelerator.process_index]).generate_state(1)[0]
+    )
+    values = train_step(
+        state, [make_batch(crops, config.augment, state.spectral, sampler.margin, sampler.context) for crops in drawn]
+    )
+    state.step += 1
+    return values and values | {"time/loader_seconds": loaded - began, "time/step_seconds": time.perf_counter() - began}
+
+
+def run_steps(
+    state: State, data: TrainingData, run: Path, origin: dict[str, Any], monitor: Monitor | None, began: float
+) -> int:
+    """Train to a limit or a signal; returns the signal's number, or 0. Only the main process has a monitor."""
+    config, accelerator, (sampler, loader) = state.config, state.accelerator, crop_loader(state, data)
+    deadline = began + max(config.max_minutes * 60 - SAVING_SECONDS, config.max_minutes * 54)
+    start, resumed_at = time.monotonic(), state.progress if state.progress < 1 else 0.0
+    state.progress, stop, bad_steps, recent = state.step / config.max_steps, 0, 0, []
+    if config.max_minutes:
+        state.progress = max(state.progress, resumed_at)
+    bar = tqdm(
+        total=None if config.max_minutes else config.max_steps,
+        initial=state.step,
+        unit="step",
+        disable=None if monitor else True,
+    )
+    with deferred_signals() as received, bar:
+        while state.progress < 1 and not stop:
+            values = take_step(state, sampler, loader)
+            bad_steps = 0 if values else bad_steps + 1
+            elapsed = (time.monotonic() - start) / max(deadline - start, 1e-3)
+            by_time = resumed_at + (1 - resumed_at) * elapsed if config.max_minutes else 0.0
+            shared = [by_time, float(max(received, default=0))]
+            if accelerator.num_processes > 1:
+                shared = accelerator.gather(torch.tensor([shared], device=accelerator.device)).amax(0).tolist()
+            state.progress, stop = min(1.0, max(state.step / config.max_steps, shared[0])), int(shared[1])
+            finished = state.progress == 1
+            if bad_steps == MAX_BAD_STEPS or (finished and state.generator.updates == 0):
+                raise ValueError(
+                    f"the loss was not finite for {bad_steps} steps up to step {state.step}; none was applied or saved"
+                )
+            if monitor is None:
+                continue
+            bar.update()
+            if values is None:
+                notice(f"Step {state.step} was skipped: its loss or gradient was not finite.")
+            else:
+                recent.append(values)
+                bar.set_postfix_str(f"loss {values['generator/total']:.3f}, {state.progress:.0%} done", refresh=False)
+            if recent and (state.step % config.log_every == 0 or finished or stop):
+                monitor.log(
+                    {name: np.mean([one[name] for one in recent if name in one]) for name in recent[-1]}, state.step
+                )
+                recent.clear()
+            # A skipped step changed nothing, so a run that ends on one still holds only good weights.
+            saving = finished or stop or (values and state.step % config.save_every == 0)
+            if saving:
+                save_checkpoint(run, state, origin)
+            if finished or (values and state.step % config.eval_every == 0) or (saving and not monitor.has_model):
+                scores = monitor.evaluate(state)
+                notice(f"Step {state.step}: " + ", ".join(f"dev {name} {value:.3f}" for name, value in scores.items()))
+    return stop
+
+
+def train(request: Request, began: float | None = None) -> int:
+    """Returns the number of the signal that stopped the run, or 0. `began` is the command's `time.monotonic()`."""
+    began, run = began or time.monotonic(), request.output
+    model_folder.quiet_libraries()
+    with contextlib.ExitStack() as resources:
+        if int(os.environ.get("RANK", "0")) == 0:
+            resources.enter_context(locked(run))
+        checkpoint, changes = next(reversed(list_checkpoints(run)), None), list[str]()
+        if checkpoint:
+            plan, changes = plan_resumed_run(request, header := read_header(checkpoint))
+        else:
+            model_folder.check_no_other_model(run, "logs")
+            plan = plan_new_run(request)
+        config, model = plan.config, new_model_config(plan.config)
+        check_losses(config, model)
+        accelerator = make_accelerator(config, request.cpu)
+        resources.callback(accelerator.end_training)
+        say = notice if accelerator.is_main_process else lambda text: None
+        if request.push_to_hub and accelerator.is_main_process:
+            model_folder.create_repository(request.push_to_hub, request.public)
+        with accelerator.main_process_first():
+            data = load_data(request.source, config.definition, getattr(model, "source", None) == "harmonic")
+        if checkpoint:
+            state = build_state(config, FAMILIES[config.architecture][0](**header["model"]), accelerator)
+            restore(checkpoint, state)
+            changes += ["the data"] if header["data"] != data.fingerprint() else []
+            say(f"Resuming from step {state.step}" + "".join(f"\n  changed {change}" for change in changes))
+        else:
+            base = None if plan.start_from == "scratch" else model_folder.load_config(plan.start_from)
+            statistics = data.statistics() if base is None else base.mean and np.array([base.mean, base.scale])
+            state = build_state(config, new_model_config(config, statistics), accelerator, plan.start_from)
+            say(f"Training `{plan.preset}` from {plan.start_from} on {len(data.train)} clips, on {accelerator.device}.")
+        if data.predicted:
+            say("The mels are not the recordings' own, so they are used as stored, without waveform augmentation.")
+        origin = {"preset": plan.preset, "from": model_folder.public_name(plan.start_from), "data": data.fingerprint()}
+        monitor = None
+        if accelerator.is_main_process:
+            report_skipped(data.skipped)
+            about = origin | {"corpus": model_folder.public_name(request.source.data)}
+            monitor = Monitor(run, data, about, request.push_to_hub or run.resolve().name, state.step)
+            resources.callback(monitor.writer.close)
+            if state.step >= config.max_steps:  # the last run may have died between its checkpoint and its model
+                monitor.evaluate(state)
+        stop = run_steps(state, data, run, origin, monitor, began)
+        accelerator.wait_for_everyone()
+        if monitor and request.push_to_hub and not stop:
+            model_folder.push_to_hub(run, request.push_to_hub)
+        best = (
+            f"; the best weights, from step {monitor.best['step']}, are in {run}"
+            if monitor and monitor.has_model
+            else ""
+        )
+        say(f"{'Stopped and saved' if stop else 'Finished'} at step {state.step}{best}.")
+    return stop

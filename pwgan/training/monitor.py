@@ -1,0 +1,108 @@
+"""Scores on fixed dev clips, TensorBoard, and the best model so far with its card."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.tensorboard import SummaryWriter
+
+from processing.files import read_json, staged, write_text
+from processing.mel import MelDefinition, log_mel
+
+from .. import cards
+from ..model_folder import DISCRIMINATOR, credits_of, write_model
+from ..plots import mel_figure
+from ..settings import flattened
+from .clips import TrainingData
+from .config import LossConfig
+from .losses import stft_loss
+from .state import State, folded_copy
+
+RECORD = "training.json"
+DEV_CLIPS, DEV_SECONDS, SAMPLE_CLIPS = 8, 5, 2
+
+
+class Monitor:
+    def __init__(self, run: Path, data: TrainingData, origin: dict[str, Any], name: str, step: int) -> None:
+        self.run, self.data, self.origin, self.name = run, data, origin, name
+        self.writer = SummaryWriter(str(run / "logs"), purge_step=step + 1 if step else None)
+        self.best = read_json(run / RECORD) if (run / RECORD).exists() else {}
+
+    def log(self, values: dict[str, float], step: int) -> None:
+        for name, value in values.items():
+            self.writer.add_scalar(name, value, step)
+
+    @torch.no_grad()
+    def score(self, model: Any, step: int, device: torch.device) -> dict[str, float]:
+        """From the mel alone, with fixed noise. A corpus too small for a dev split is scored on training clips."""
+        definition, scores = MelDefinition.of(model.config), []
+        hop, rate = definition.hop_length, definition.sampling_rate
+        for index, clip in enumerate((self.data.dev or self.data.train)[:DEV_CLIPS]):
+            mel = clip.mel(0, DEV_SECONDS * rate // hop)
+            real, fake = clip.wave.read(0, len(mel) * hop), model.to(device)(mel, seed=0).cpu()
+            mels = {"recording": log_mel(real, definition), "generated": log_mel(fake.numpy(), definition)}
+            distance = sum(stft_loss(fake[None], torch.from_numpy(real)[None], LossConfig().stft_resolutions))
+            scores.append((definition.distance_db(*mels.values()), float(distance)))
+            if index < SAMPLE_CLIPS:
+                self.writer.add_audio(f"dev/{index}/generated", fake.clamp(-1, 1), step, rate)
+                self.writer.add_audio(f"dev/{index}/recording", real.clip(-1, 1), step, rate)
+                self.writer.add_figure(f"dev/{index}/mel", mel_figure(mels, definition), step, close=False)
+        model.cpu()
+        return dict(zip(("mel_error_db", "stft_distance"), np.mean(scores, 0).tolist(), strict=True))
+
+    def evaluate(self, state: State) -> dict[str, float]:
+        """Score the generator, and make it the run's model if it is the best so far."""
+        model = folded_copy(state.generator.module)
+        scores = self.score(model, state.step, state.accelerator.device)
+        self.log({f"dev/{name}": value for name, value in scores.items()}, state.step)
+        self.writer.flush()
+        # Adversarial training trades spectral distance for realism, so its models compete only with each other.
+        adversarial = bool(state.discriminator and state.discriminator.updates)
+        record = {"data": self.origin["data"], "adversarial": adversarial, "step": state.step, "scores": scores}
+        comparable = all(self.best.get(key) == record[key] for key in ("data", "adversarial")) and self.has_model
+        if np.isfinite(scores["stft_distance"]) and (
+            not comparable or scores["stft_distance"] <= self.best["scores"]["stft_distance"]
+        ):
+            discriminator = folded_copy(state.discriminator.module) if state.discriminator and adversarial else None
+            with staged(self.run, [DISCRIMINATOR] if discriminator else []) as stage:
+                write_model(stage, model, discriminator, self.card(model, state, scores))
+                write_text(stage / RECORD, json.dumps(record, indent=2) + "\n")
+            self.best = record
+        return scores
+
+    @property
+    def has_model(self) -> bool:
+        return bool(self.best) and (self.run / "model.safetensors").exists()
+
+    def card(self, model: Any, state: State, scores: dict[str, float]) -> str:
+        data, config = self.data, model.config
+        minutes = sum(clip.frames for clip in data.train) * config.hop_length / config.sampling_rate / 60
+        facts = {
+            "corpus": self.origin["corpus"],
+            "training clips": f"{len(data.train)} ({minutes:.1f} minutes)",
+            "dev clips": len(data.dev),
+            "mels": "predicted" if data.predicted else "from the recordings",
+            "started from": self.origin["from"],
+        }
+        settings = {
+            key: value
+            for key, value in flattened(dataclasses.asdict(state.config)).items()
+            if not key.startswith("features.")
+        }
+        if state.discriminator is None:
+            settings = {key: value for key, value in settings.items() if "discriminator" not in key}
+        where = f"the first {DEV_SECONDS} s of up to {DEV_CLIPS} {'dev' if data.dev else 'training'} clips"
+        sections = {
+            "Data": cards.table(facts, ("fact", "value")),
+            "Scores": f"On {where}; lower is better. These are not a listening test.\n\n"
+            + cards.table({name: f"{value:.3f}" for name, value in scores.items()}, ("score", "value")),
+            "Settings": cards.table({"preset": self.origin["preset"], **settings}),
+        }
+        summary = f"Trained with pwgan for {state.step} steps."
+        if self.origin["from"] == "default":
+            summary += " It derives from pwgan's bundled model, whose licence and credits follow."
+            sections |= credits_of("default")
+        return cards.model_card(model, self.name, summary, sections)

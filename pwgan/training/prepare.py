@@ -1,0 +1,67 @@
+"""`pwgan prepare`: a corpus to the recipe's dump."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from processing import dump
+from processing.builders import load_corpus
+from processing.corpus import SPLITS
+from processing.files import locked, staged
+from processing.mel import MelDefinition
+
+from ..messages import notice, report_skipped
+from ..model_folder import quiet_libraries
+from ..plots import alignment_figure, picture_bytes
+from .labels import estimate_f0
+
+PICTURE_SECONDS = 4
+
+
+def check_replaceable(folder: Path) -> None:
+    """Only an earlier dump's folder is ever replaced."""
+    if others := [path for path in folder.glob("*") if path.suffix not in (".npy", ".jsonl") and path.name[0] != "."]:
+        raise ValueError(f"{others[0]} is not part of a dump, and would be lost: choose another output folder")
+
+
+def _place(row: dump.Row, folder: Path, definition: MelDefinition) -> dump.Row:
+    row |= {key: Path(row[key]).replace(folder / Path(row[key]).name) for key in dump.ARRAY_KEYS if row[key]}
+    if not row["f0"]:
+        row["f0"] = folder / f"{row['utt_id']}_f0.npy"
+        np.save(row["f0"], estimate_f0(np.load(row["wave"]), definition))
+    return row
+
+
+def prepare(
+    corpus: str, output: Path, definition: MelDefinition, workers: int | None = None, normalise: bool = True
+) -> None:
+    """Without `normalise`, stop after `raw/`, as the recipe's first command does."""
+    quiet_libraries()
+    parts = [f"{split}/{kind}" for split in SPLITS for kind in ("raw", "norm")]
+    for part in parts:
+        check_replaceable(output / part)
+    with locked(output), staged(output, [*parts, f"train/{dump.STATISTICS}"]) as stage:
+        with tempfile.TemporaryDirectory(dir=stage) as cache:
+            splits, skipped = load_corpus(corpus, definition, Path(cache), workers)
+            report_skipped(skipped)
+            if len(splits["train"]) == 0:
+                raise ValueError(f"{corpus}: no training clip is usable")
+            rows = {}
+            for split, clips in splits.items():
+                (folder := stage / split / "raw").mkdir(parents=True)
+                rows[split] = [_place(row, folder, definition) for row in tqdm(clips, f"F0 of {split}", disable=None)]
+                dump.write_metadata(folder, rows[split])
+        if normalise:
+            statistics = dump.compute_statistics(np.load(row["feats"]) for row in rows["train"])
+            np.save(stage / "train" / dump.STATISTICS, statistics)
+            for split in rows:
+                dump.write_normalised(rows[split], statistics, stage / split / "norm")
+        dump.write_definition(stage, definition)
+        first, frames = rows["train"][0], PICTURE_SECONDS * definition.sampling_rate // definition.hop_length
+        mel, wave = np.load(first["feats"])[:frames], np.load(first["wave"])[: frames * definition.hop_length]
+        (stage / "alignment.png").write_bytes(picture_bytes(alignment_figure(mel, wave, definition)))
+    minutes = sum(row["num_samples"] for split in rows.values() for row in split) / definition.sampling_rate / 60
+    counts = ", ".join(f"{len(clips)} {split}" for split, clips in rows.items())
+    notice(f"Wrote {counts} clips ({minutes:.1f} minutes) to {output}; skipped {len(skipped)}.")
