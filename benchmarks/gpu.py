@@ -39,6 +39,8 @@ def synthesis():
         ours.generator("opencpop").cuda().half(),
     )
     default = PWGanModel.from_pretrained(DEFAULT_MODEL).cuda()
+    for one in (model, half, default):
+        one.use_gpu_kernels()
     for seconds in (0.5, 7, 300):
         mel = torch.randn(int(seconds * 187.5), 80, device="cuda") / 2 - 3
         theirs = measure(lambda mel=mel: peer.inference(mel, torch.randn(len(mel) * 128, 1, device="cuda")), 5)

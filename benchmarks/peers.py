@@ -1,4 +1,4 @@
-"""The packages that we compare with, at the sizes of our presets. `.ci/run` shows how to install them."""
+"""The packages that we compare with, at the sizes of our presets. `install_peers.sh` installs them."""
 
 import importlib
 import importlib.util

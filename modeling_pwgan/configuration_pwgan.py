@@ -12,6 +12,7 @@ from .configuration_vocoder import (
     check_choice,
     check_odd,
     check_range,
+    check_size,
 )
 
 
@@ -100,6 +101,22 @@ class PWGanConfig(VocoderConfig):
         if self.gate_channels % 2:
             raise ValueError(f"gate_channels is split in 2, so it must be even, not {self.gate_channels}")
         check_range("the receptive field", sum(self.dilations) * (self.kernel_size - 1), MAX_REACH, least=0)
+        stack = (
+            self.layers * self.gate_channels * ((self.kernel_size + 1) * self.residual_channels + self.skip_channels)
+        )
+        networks = (
+            len(self.source_dilations) * self.source_channels**2 + len(self.pitch_dilations) * self.pitch_channels**2
+        )
+        check_size(
+            stack
+            + 4 * networks
+            + self.discriminator_layers * self.discriminator_kernel_size * self.discriminator_channels**2
+        )
+        check_range(
+            "the discriminator's dilation",
+            self.discriminator_dilation_factor ** (self.discriminator_layers - 2),
+            MAX_REACH,
+        )
         if not self.use_causal_conv:
             check_odd("kernel_size", self.kernel_size)
         elif self.source == "harmonic" or self.interpolate_mode != "nearest":

@@ -13,6 +13,7 @@ MEL_FIELDS = (
 )  # fmt: skip
 # Far above any published vocoder, and low enough that a mistyped number cannot exhaust memory.
 MAX_CHANNELS, MAX_LAYERS, MAX_TAPS, MAX_REACH = 4096, 256, 512, 1 << 20
+MAX_WEIGHTS, MAX_CRITICS = 300_000_000, 16
 
 
 def check_range(name: str, value: Any, most: int, least: int = 1) -> None:
@@ -30,6 +31,32 @@ def check_odd(name: str, value: int | Sequence[int]) -> None:
     check_range(name, value, MAX_TAPS)
     if any(taps % 2 == 0 for taps in ([value] if isinstance(value, int) else value)):
         raise ValueError(f"{name} must be odd, not {value}")
+
+
+def check_size(weights: int) -> None:
+    if weights > MAX_WEIGHTS:
+        raise ValueError(
+            f"these settings make about {weights / 1e6:.0f} million weights; the limit is "
+            f"{MAX_WEIGHTS // 10**6} million"
+        )
+
+
+def check_critic(name: str, options: dict[str, Any], *extra: str) -> None:
+    """The options of one of a discriminator's networks."""
+    for key, value in options.items():
+        check_choice(
+            f"a key of {name}",
+            key,
+            "kernel_sizes",
+            "channels",
+            "max_downsample_channels",
+            "downsample_scales",
+            "negative_slope",
+            *extra,
+        )
+        if key not in ("negative_slope", "bias"):
+            check_range(f"{name}.{key}", value, 2048 if "channels" in key else 64)
+    check_range(f"the number of {name}.downsample_scales", len(options.get("downsample_scales", ())), 8, least=0)
 
 
 class VocoderConfig(PretrainedConfig):

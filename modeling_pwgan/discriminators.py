@@ -105,7 +105,7 @@ class StyleMelGanDiscriminator(Discriminator):
 
     def __init__(self, config: StyleMelGanConfig) -> None:
         super().__init__(config)
-        options = {"downsample_scales": (4, 4, 4, 1)} | config.scale_discriminator
+        options: dict[str, Any] = {"downsample_scales": (4, 4, 4, 1)} | config.scale_discriminator
         self.critics = nn.ModuleList(MelGanCritic(int(bands), **options) for bands, *_ in config.discriminator_pqmf)
         self.post_init()
 

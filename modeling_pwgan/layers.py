@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from .timeline import Edge, Timeline
 
+HAS_ONEDNN = torch.backends.mkldnn.is_available()
+GRADIENT_BLOCK_STEPS = 2048
 ONEDNN_MIN_ROWS = 96  # below this its set-up costs more than it saves
 
 
@@ -18,29 +20,70 @@ def as_kernel(weight: Tensor) -> Tensor:
     return weight[:, :, None].contiguous(memory_format=torch.channels_last)
 
 
+def _as_image(x: Tensor) -> Tensor:
+    return x.contiguous()[:, None].permute(0, 3, 1, 2)
+
+
+def _as_signal(image: Tensor) -> Tensor:
+    return image.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def _onednn(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, groups: int) -> Tensor:
+    return _as_signal(torch.mkldnn_convolution(_as_image(x), kernel, bias, (0, 0), (1, 1), (1, dilation), groups))
+
+
+class _OneDnnWithGradients(torch.autograd.Function):
+    """The kernel's gradient is summed over blocks of steps: on one long row, oneDNN's is five times slower."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, groups: int) -> Tensor:
+        ctx.save_for_backward(x, kernel)
+        ctx.options = dilation, groups
+        return _onednn(x, kernel, bias, dilation, groups).detach()  # no longer a view, so it may be changed in place
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        (x, kernel), (dilation, groups), (needs_x, needs_kernel, needs_bias, *_) = (
+            ctx.saved_tensors,
+            ctx.options,
+            ctx.needs_input_grad,
+        )
+
+        def gradients(dy: Tensor, x: Tensor, *wanted: bool) -> Any:
+            # A dilation along the image's single row changes nothing, but keeps torch from choosing BLAS.
+            layout = (1, 1), (0, 0), (2, dilation), False, (0, 0), groups
+            return torch.ops.aten.convolution_backward(
+                _as_image(dy), _as_image(x), kernel, kernel.shape[:1], *layout, wanted
+            )
+
+        dy, spare, dkernel, dbias = dy.contiguous(), x.shape[1] - dy.shape[1], None, None
+        if needs_kernel or needs_bias:
+            starts = range(0, dy.shape[1], size := GRADIENT_BLOCK_STEPS)
+            parts = [
+                gradients(dy[:, at : at + size], x[:, at : at + size + spare], False, True, needs_bias) for at in starts
+            ]
+            dkernel, dbias = sum(part[1] for part in parts), sum(part[2] for part in parts) if needs_bias else None
+        return _as_signal(gradients(dy, x, True, False, False)[0]) if needs_x else None, dkernel, dbias, None, None
+
+
 def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None = None, dilation: int = 1, groups: int = 1) -> Tensor:
     """Unpadded convolution. Time-major memory is channels-last, so the fast 2-D kernels need no copy."""
-    if x.dtype != kernel.dtype and not torch.is_autocast_enabled(x.device.type):
+    mixed = torch.is_autocast_enabled(x.device.type)
+    if groups > 1 and x.is_cpu and (mixed or kernel.dtype != torch.float32):  # oneDNN can hang in 16 bits
+        with torch.autocast("cpu", enabled=False):
+            return convolve(x, kernel.float(), None if bias is None else bias.float(), dilation, groups).to(
+                kernel.dtype
+            )
+    if x.dtype != kernel.dtype and not mixed:
         x = x.to(kernel.dtype)
     # torch hands small and one-tap kernels to BLAS, which runs at under half oneDNN's speed on AMD processors.
-    onednn = (
-        x.is_cpu
-        and not torch.jit.is_tracing()
-        and x.shape[0] * x.shape[1] >= ONEDNN_MIN_ROWS
-        and kernel.dtype == torch.float32
-        and not torch.is_autocast_enabled("cpu")
-        and torch.backends.mkldnn.is_available()
-    )
+    plain_cpu = HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and not mixed and not torch.jit.is_tracing()
+    if plain_cpu and x.shape[0] * x.shape[1] >= ONEDNN_MIN_ROWS:
+        run = _OneDnnWithGradients.apply if torch.is_grad_enabled() else _onednn
+        return run(x, kernel[:, :, None, None] if kernel.dim() == 2 else kernel, bias, dilation, groups)
     if kernel.dim() == 2:
-        if not onednn:
-            return F.linear(x, kernel, bias)
-        kernel = kernel[:, :, None, None]
-    image = x.contiguous()[:, None].permute(0, 3, 1, 2)
-    if onednn:
-        image = torch.mkldnn_convolution(image, kernel, bias, (0, 0), (1, 1), (1, dilation), groups)
-    else:
-        image = F.conv2d(image, kernel, bias, dilation=(1, dilation), groups=groups)
-    return image.permute(0, 2, 3, 1).flatten(1, 2)
+        return F.linear(x, kernel, bias)
+    return _as_signal(F.conv2d(_as_image(x), kernel, bias, dilation=(1, dilation), groups=groups))
 
 
 def reach(taps: int, dilation: int, causal: bool) -> tuple[int, int]:

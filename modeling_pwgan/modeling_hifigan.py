@@ -6,7 +6,15 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .configuration_vocoder import MAX_CHANNELS, VocoderConfig, check_odd, check_range
+from .configuration_vocoder import (
+    MAX_CHANNELS,
+    MAX_CRITICS,
+    VocoderConfig,
+    check_critic,
+    check_odd,
+    check_range,
+    check_size,
+)
 from .layers import Conv, Upsample, init_convolutions
 from .modeling_vocoder import VocoderModel
 from .timeline import Timeline
@@ -53,6 +61,15 @@ class HiFiGanConfig(VocoderConfig):
         check_range("the number of resblock_dilations", sum(map(len, self.resblock_dilations)), 64)
         check_odd("kernel_size", self.kernel_size)
         check_odd("resblock_kernel_sizes", self.resblock_kernel_sizes)
+        taps = sum(
+            size * len(steps) for size, steps in zip(self.resblock_kernel_sizes, self.resblock_dilations, strict=False)
+        )
+        check_size(self.channels**2 * (taps + max(self.upsample_kernel_sizes)) * 2 // 3)
+        check_range(
+            "the number of discriminators", [self.discriminator_scales, len(self.discriminator_periods)], MAX_CRITICS, 0
+        )
+        check_critic("scale_discriminator", self.scale_discriminator, "max_groups", "bias")
+        check_critic("period_discriminator", self.period_discriminator)
         for one, other in (
             ("upsample_scales", "upsample_kernel_sizes"),
             ("resblock_kernel_sizes", "resblock_dilations"),

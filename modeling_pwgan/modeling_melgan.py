@@ -6,7 +6,16 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .configuration_vocoder import MAX_CHANNELS, MAX_REACH, VocoderConfig, check_odd, check_range
+from .configuration_vocoder import (
+    MAX_CHANNELS,
+    MAX_CRITICS,
+    MAX_REACH,
+    VocoderConfig,
+    check_critic,
+    check_odd,
+    check_range,
+    check_size,
+)
 from .layers import Conv, Upsample, init_convolutions
 from .modeling_vocoder import VocoderModel
 from .pqmf import Design, join_bands
@@ -56,6 +65,9 @@ class MelGanConfig(VocoderConfig):
         check_odd("kernel_size", self.kernel_size)
         check_odd("stack_kernel_size", self.stack_kernel_size)
         check_range("the receptive field", self.stack_kernel_size**self.stacks, MAX_REACH)
+        check_size(self.channels**2 * (self.stacks * (self.stack_kernel_size + 2) // 3 + max(self.upsample_scales)))
+        check_range("discriminator_scales", self.discriminator_scales, MAX_CRITICS)
+        check_critic("scale_discriminator", self.scale_discriminator, "bias")
 
 
 class MelGanUnit(nn.Module):

@@ -1,5 +1,6 @@
 """Parallel WaveGAN's generator (Yamamoto et al., 2020), from noise or from a harmonic source."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -59,7 +60,7 @@ class PWGanModel(VocoderModel):
         return timeline.align(draft, lag) + correction * timeline.align(level, lag) * 0.1
 
     @torch.no_grad()
-    def estimate_f0(self, input_features: Tensor) -> Tensor:
+    def estimate_f0(self, input_features: Tensor | np.ndarray) -> Tensor:
         """The pitch head's Hz for each frame of a raw log-mel, [frames, mels] or [batch, frames, mels]."""
         if not self.uses_f0:
             raise ValueError("only a model with source='harmonic' has a pitch head")

@@ -8,7 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .configuration_vocoder import MAX_CHANNELS, VocoderConfig, check_choice, check_odd, check_range
+from .configuration_vocoder import (
+    MAX_CHANNELS,
+    VocoderConfig,
+    check_choice,
+    check_critic,
+    check_odd,
+    check_range,
+    check_size,
+)
 from .layers import Conv, Upsample, init_convolutions, repeat_steps
 from .modeling_vocoder import VocoderModel
 from .timeline import Timeline
@@ -43,7 +51,7 @@ class StyleMelGanConfig(VocoderConfig):
         self.noise_upsample_scales, self.upsample_scales = list(noise_upsample_scales), list(upsample_scales)
         self.gated_function, self.discriminator_repeats = gated_function, discriminator_repeats
         self.discriminator_window_sizes = list(discriminator_window_sizes)
-        self.discriminator_pqmf = [list(design) for design in discriminator_pqmf]
+        self.discriminator_pqmf = [[int(bands), int(taps), *shape] for bands, taps, *shape in discriminator_pqmf]
         self.scale_discriminator = scale_discriminator or {}
         super().__init__(**kwargs)
 
@@ -55,6 +63,8 @@ class StyleMelGanConfig(VocoderConfig):
         check_range("dilation", self.dilation, 1024)
         check_odd("kernel_size", self.kernel_size)
         check_choice("gated_function", self.gated_function, "softmax", "sigmoid")
+        check_size(10 * self.channels**2 * self.kernel_size * len(self.upsample_scales))
+        check_critic("scale_discriminator", self.scale_discriminator, "bias")
 
 
 def _standardise(x: Tensor) -> Tensor:

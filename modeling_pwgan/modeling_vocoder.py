@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -30,7 +30,7 @@ class VocoderModel(StrictModel):
     can_stream = True
     uses_f0 = False
     uses_noise = False
-    cuda_graphs = True
+    cuda_graphs = False
 
     def __init__(self, config: VocoderConfig) -> None:
         config.check()  # `from_pretrained(..., layers=3)` changes a config after it was made
@@ -41,6 +41,16 @@ class VocoderModel(StrictModel):
     def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:
         """Raw log-mel [batch, frames, mels], F0 [batch, frames], noise [batch, samples] -> [batch, samples]."""
         raise NotImplementedError
+
+    def use_gpu_kernels(self) -> Self:
+        """Switch on the fused Triton kernels and CUDA graphs. They have not yet been checked on a real GPU."""
+        if self.device.type != "cuda":
+            raise ValueError("the GPU kernels need a model that is on a CUDA device")
+        self.cuda_graphs = True
+        for module in self.children():
+            if hasattr(module, "fused"):
+                module.fused = True
+        return self
 
     def normalize(self, mel: Tensor) -> Tensor:
         if self.config.mean is None or self.config.scale is None:
@@ -65,7 +75,7 @@ class VocoderModel(StrictModel):
         mel = self._as_tensor(input_features)
         if mel.dim() == 2:
             rows = [None if value is None else self._as_tensor(value)[None] for value in (attention_mask, f0, noise)]
-            return self.forward(mel[None], *rows, seed=seed)[0]  # type: ignore[misc]
+            return self.forward(mel[None], rows[0], rows[1], rows[2], seed)[0]
         mel, f0 = self._checked_mel(mel, attention_mask is None), self._checked_f0(f0, mel)
         noise = None if noise is None else self.checked_noise(self._as_tensor(noise), mel)
         with torch.set_grad_enabled(torch.is_grad_enabled() and (self.training or mel.requires_grad)):

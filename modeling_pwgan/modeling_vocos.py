@@ -7,7 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .configuration_vocoder import MAX_CHANNELS, MAX_LAYERS, VocoderConfig, check_range
+from .configuration_vocoder import (
+    MAX_CHANNELS,
+    MAX_CRITICS,
+    MAX_LAYERS,
+    VocoderConfig,
+    check_critic,
+    check_range,
+    check_size,
+)
 from .layers import Conv, ConvNeXtBlock, Dense, init_convolutions
 from .modeling_vocoder import VocoderModel
 from .spectral import Spectral
@@ -39,6 +47,9 @@ class VocosConfig(VocoderConfig):
         super().check()
         check_range("channels and intermediate_channels", [self.channels, self.intermediate_channels], MAX_CHANNELS)
         check_range("layers", self.layers, MAX_LAYERS)
+        check_size(2 * self.layers * self.channels * self.intermediate_channels)
+        check_range("the number of discriminator_periods", len(self.discriminator_periods), MAX_CRITICS, least=0)
+        check_critic("period_discriminator", self.period_discriminator)
 
 
 class VocosModel(VocoderModel):

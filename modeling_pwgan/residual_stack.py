@@ -38,12 +38,12 @@ def triton_kernels() -> Any:
 
 def gate(x: Tensor) -> Tensor:
     """tanh of the first half times the sigmoid of the second. The first half arrives doubled."""
-    half = int(x.shape[2]) // 2
     if x.dtype != torch.float32:  # too coarse for the identity below
-        return (x[..., :half] * 0.5).tanh() * x[..., half:].sigmoid() * 0.5
+        a, b = x.chunk(2, 2)
+        return (a * 0.5).tanh() * b.sigmoid() * 0.5
     # tanh(a) / 2 = sigmoid(2a) - 1/2, and torch's tanh is ten times slower than its sigmoid on AMD processors.
-    x = x.sigmoid_()
-    return (x[..., :half] - 0.5) * x[..., half:]
+    a, b = x.sigmoid_().split(int(x.shape[2]) // 2, 2)
+    return (a - 0.5).mul_(b) if not x.requires_grad else (a - 0.5) * b
 
 
 class ResidualStack(nn.Module):
@@ -65,7 +65,7 @@ class ResidualStack(nn.Module):
             init_xavier(layer, stacked=count)
         for layer in (self.first, self.hidden, self.last):
             init_xavier(layer)
-        self.fused: bool | None = None  # None: the Triton kernels on a GPU that suits them
+        self.fused = False  # the Triton kernels; see docs/performance.md
 
     def by_layer(self, weight: Tensor) -> Tensor:
         return weight.unflatten(0, (len(self.dilations), -1))
@@ -101,7 +101,7 @@ class ResidualStack(nn.Module):
             x = timeline.align(x, lag)
         else:
             wide = timeline.pad(x, left, right)
-            x = wide[:, left : -right or None]
+            x = x if timeline.lag == lag else wide[:, left:-right]
         z = gate(convolve(wide, weights.conv, weights.conv_bias, weights.dilation).add_(condition))
         skip = convolve(z, weights.skip)
         x = convolve(z, weights.out, weights.out_bias).add_(x, alpha=HALF_ROOT)
@@ -138,7 +138,7 @@ class ResidualStack(nn.Module):
         return skips
 
     def _skips(self, signal: Tensor, conditioning: Conditioning, timeline: Timeline) -> Tensor:
-        kernels = triton_kernels() if self.fused or (self.fused is None and signal.is_cuda) else None
+        kernels = triton_kernels() if self.fused else None
         if kernels and kernels.supports(self, conditioning, timeline.hop):
             return kernels.run_layers(self, signal, conditioning, timeline)
         x = self.first(signal)

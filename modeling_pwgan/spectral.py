@@ -1,4 +1,4 @@
-"""The STFT and the log-mel in torch. A spectrum is real, [batch, frames, 2, bins], since ONNX has no complex numbers."""
+"""The STFT and the log-mel in torch. A spectrum is [batch, frames, 2, bins], since ONNX has no complex numbers."""
 
 import functools
 import math
@@ -59,7 +59,8 @@ class Spectral:
         """[n_fft, 2 * bins], built by traced operations so that an export need not store it."""
 
         def build() -> Tensor:
-            turns = (torch.arange(self.n_fft)[:, None] * torch.arange(self.bins)) % self.n_fft
+            steps = timeline.once("dft_steps", lambda: torch.arange(self.n_fft))
+            turns = (steps[:, None] * steps[: self.bins]) % self.n_fft
             angle = turns.float() * (-2 * math.pi / self.n_fft)
             return torch.cat([angle.cos(), angle.sin()], 1)
 

@@ -53,7 +53,7 @@ def checked_wave(wave: np.ndarray) -> np.ndarray:
 
 def read_audio(source: Path | BinaryIO, rate: int) -> np.ndarray:
     """Mono float32 at `rate`. Blocks are mixed and resampled as they are read, so only the result is held."""
-    blocks = [np.zeros(0, np.float32)]
+    blocks, decoded = [], 0
     try:
         with source.open("rb") if isinstance(source, Path) else source as stream, soundfile.SoundFile(stream) as file:
             check_rate(file.samplerate)
@@ -64,12 +64,14 @@ def read_audio(source: Path | BinaryIO, rate: int) -> np.ndarray:
                 mono = (
                     block[:, 0] if file.channels == 1 else block @ np.full(file.channels, 1 / file.channels, np.float32)
                 )
+                decoded += len(mono)
                 blocks.append(resampler.resample_chunk(mono, last=len(mono) == 0) if resampler else mono)
                 if len(mono) == 0:
                     break
     except soundfile.LibsndfileError as error:
         raise ValueError(f"it cannot be decoded as audio ({error.error_string.rstrip('.')})") from error
-    return checked_wave(np.concatenate(blocks))
+    missing = -(-decoded * rate // file.samplerate) - sum(map(len, blocks))  # the peers round the length up
+    return checked_wave(np.concatenate([*blocks, np.zeros(max(0, missing), np.float32)]))
 
 
 def wav_bytes(wave: np.ndarray, rate: int, subtype: str = "PCM_16") -> memoryview:

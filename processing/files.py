@@ -15,6 +15,7 @@ import numpy as np
 
 MAX_TEXT_BYTES = 256 << 20
 MAX_NAME_BYTES = 200
+UNSAFE_CHARACTERS = r'[\\/:*?"<>|\x00-\x1f]' if os.name == "nt" else r"[\\/\x00-\x1f]"
 
 
 @contextlib.contextmanager
@@ -64,7 +65,7 @@ def read_array(path: Path) -> np.ndarray:
 
 def safe_name(name: str) -> str:
     """A file name without folders, whatever the id held."""
-    name = re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", name).lstrip(".") or "_"
+    name = re.sub(UNSAFE_CHARACTERS, "_", name).lstrip(".") or "_"
     return name.encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore")
 
 

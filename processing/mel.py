@@ -82,7 +82,7 @@ class MelDefinition:
         return math.log10(self.log_base) / self.power
 
     def distance_db(self, reference: np.ndarray, other: np.ndarray) -> float:
-        """Mean distance of two log-mels. Both are floored 100 dB under the reference's peak, to spare digital silence."""
+        """Mean distance of two log-mels. Both are floored 100 dB under the reference's peak, to spare silence."""
         floor, frames = reference.max() - 5 / self.to_log10, min(len(reference), len(other))
         return 20 * self.to_log10 * float(np.abs(reference[:frames].clip(floor) - other[:frames].clip(floor)).mean())
 

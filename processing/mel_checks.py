@@ -7,13 +7,13 @@ import numpy as np
 from .audio import check_duration
 from .mel import MelDefinition, band_edges, filter_bank, window
 
-MAX_RMS = 5.0  # of the loudest frames; full scale is 1
-FLOOR_SLACK = 1.5  # decades by which an acoustic model may undershoot the floor
-SHARPEST_PEAKS = 1.45  # times what the analysis window allows; natural logs give 2.3
+MAX_RMS, MAX_CENTRED_RMS = 5.0, 1.5  # of the loudest frames; full scale is 1
+FLOOR_SLACK = 1.0  # decades by which an acoustic model may undershoot the floor
+SHARPEST_PEAKS = 1.4  # times what the analysis window allows; natural logs give 2.3
 SAMPLE_FRAMES = 20_000
 
 
-def as_frames(array: np.ndarray, definition: MelDefinition) -> np.ndarray:
+def as_frames(array: np.ndarray, definition: MelDefinition, log_base: str | None = None) -> np.ndarray:
     """float32 [frames, mels], from either order of axes, with or without a batch of one. A square is taken as it is."""
     bins, mel = definition.num_mel_bins, array
     while mel.ndim > 2 and 1 in mel.shape:
@@ -29,7 +29,7 @@ def as_frames(array: np.ndarray, definition: MelDefinition) -> np.ndarray:
     if mel.dtype.kind != "f":
         raise ValueError(f"a mel must hold floats, not {mel.dtype}")
     with np.errstate(over="ignore"):
-        mel = np.array(mel, np.float32, order="C")
+        mel = np.array(_convert_base(mel, log_base, definition) if log_base else mel, np.float32, order="C")
     if not np.isfinite([mel.min(), mel.max()]).all():
         raise ValueError(
             f"frame {np.argmin(np.isfinite(mel).all(1))} holds NaN or infinity: was a log taken without a floor?"
@@ -37,10 +37,10 @@ def as_frames(array: np.ndarray, definition: MelDefinition) -> np.ndarray:
     return mel
 
 
-def convert_base(mel: np.ndarray, declared: str, definition: MelDefinition) -> np.ndarray:
+def _convert_base(mel: np.ndarray, declared: str, definition: MelDefinition) -> np.ndarray:
     """From base `10`, `e` or `2`, or from `db`: 20 log10 of magnitude, which is 10 log10 of power."""
     log10_per_unit = {"10": 1.0, "e": math.log10(math.e), "2": math.log10(2), "db": definition.power / 20}[declared]
-    return (mel.astype(np.float64) * (log10_per_unit / math.log10(definition.log_base))).astype(np.float32)
+    return mel * np.float64(log10_per_unit / math.log10(definition.log_base))
 
 
 def _loudest_rms(decades: np.ndarray, definition: MelDefinition) -> float:
@@ -54,27 +54,25 @@ def _loudest_rms(decades: np.ndarray, definition: MelDefinition) -> float:
     return float(np.percentile(power, 99)) ** 0.5
 
 
-def _peak_heights(decades: np.ndarray, audible: np.ndarray) -> np.ndarray:
-    """How far each local maximum along axis 0 stands above its higher neighbour."""
-    heights = decades[1:-1] - np.maximum(decades[:-2], decades[2:])
-    return heights[(heights > 0) & audible[1:-1]]
+def _peak_heights(decades: np.ndarray, lowest: float) -> np.ndarray:
+    """How far each lone peak along axis 0, above `lowest`, stands over the mean of its neighbours."""
+    far_left, left, peak, right, far_right = (decades[start : start - 4 or None] for start in range(5))
+    lone = (far_left < left) & (left < peak) & (peak > right) & (right > far_right) & (peak > lowest)
+    return (peak - (left + right) / 2)[lone]
 
 
 def _is_too_sharp(decades: np.ndarray, definition: MelDefinition) -> bool:
-    """A Hann window smears even a click over frames and a pure tone over bins, which limits how sharp peaks get."""
-    centred = decades - decades.mean(0)
-    if (
-        len(decades) < 16
-        or (centred[1:] * centred[:-1]).sum() < 0.2 * np.square(centred).sum()
-        and decades.mean(0).std() < 0.2
-    ):
+    """A Hann window smears even a pure tone over bins and a click over frames, which limits how sharp peaks get."""
+    if np.square(np.diff(decades, 1, 1)).mean() > 1.2 * decades.var():
         return False  # random numbers, as people try a vocoder with
-    audible, ratios = decades > decades.max() - 8, []
-    if (shift := definition.hop_length / definition.win_length) < 0.4:
-        ratios.append(_peak_heights(decades, audible) / (-2 * math.log10(math.cos(math.pi * shift))) * 1.6)
+    lowest, shift = decades.max() - 4, definition.hop_length / definition.win_length
     narrow = np.diff(band_edges(definition))[1:] * definition.win_length / definition.sampling_rate < 1.05
-    ratios.append(_peak_heights(decades.T[narrow], audible.T[narrow]) / math.log10(2))
-    return any(len(ratio) >= 30 and np.percentile(ratio, 95) > SHARPEST_PEAKS for ratio in ratios)
+    if narrow.sum() >= 10:
+        heights = _peak_heights(decades.T[narrow], lowest)
+        return len(heights) >= 20 and np.median(heights) > SHARPEST_PEAKS * math.log10(2)
+    heights = _peak_heights(decades, lowest - 2)
+    click = -2 * math.log10(math.cos(math.pi * min(shift, 0.49)))
+    return len(heights) >= 50 and np.percentile(heights, 90) > SHARPEST_PEAKS * click
 
 
 def check_plausible(mel: np.ndarray, definition: MelDefinition) -> None:
@@ -82,7 +80,9 @@ def check_plausible(mel: np.ndarray, definition: MelDefinition) -> None:
     low, high, start = float(mel.min()), float(mel.max()), max(0, int(mel.max(1).argmax()) - SAMPLE_FRAMES // 2)
     decades = mel[start : start + SAMPLE_FRAMES].astype(np.float64) * definition.to_log10
     floor = math.log10(min(definition.mel_floor, 1e-10)) / definition.power - FLOOR_SLACK
-    too_low, too_loud = low * definition.to_log10 < floor, _loudest_rms(decades, definition) > MAX_RMS
+    is_centred = abs(np.median(mel)) < 0.8  # as normalised values are
+    too_low = low * definition.to_log10 < floor
+    too_loud = _loudest_rms(decades, definition) > (MAX_CENTRED_RMS if is_centred else MAX_RMS)
     is_log10 = definition.log_base == 10
     if low >= 0 and (too_loud or np.median(mel) < 0.02 * high):
         cause = "a linear mel, or one scaled to [0, 1]: the model takes the raw logarithm"
@@ -91,7 +91,7 @@ def check_plausible(mel: np.ndarray, definition: MelDefinition) -> None:
     elif too_loud and low >= -4.5 and high <= 4.5 and np.abs(mel).max() > 3.8 and (low < -3.8 or mel.std() > 1.5):
         cause = "a mel scaled to [-4, 4], or already normalised: the model takes the raw log-mel"
     elif too_loud and low > -14 and abs(np.median(mel)) < 2 and mel.std() < 2:
-        cause = "a mel that is already normalised, or scaled to [-4, 4]: the model takes the raw log-mel and normalises it itself"
+        cause = "a mel that is already normalised, or scaled to [-4, 4]: the model takes the raw log-mel"
     elif is_log10 and (too_low or _is_too_sharp(decades, definition)):
         cause = "a natural-log mel, but the model takes log10: declare it with --log-base e"
     elif too_low or too_loud:

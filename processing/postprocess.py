@@ -82,7 +82,7 @@ def declick(wave: np.ndarray, rate: int) -> np.ndarray:
     """Mend samples that jump far more than any of their surroundings do. Glottal pulses recur, so they stay."""
     from scipy.ndimage import median_filter, rank_filter
 
-    smooth = median_filter(wave, 5)
+    smooth = median_filter(wave, 5, mode="nearest")
     jump = np.abs(wave - smooth)
     return np.where(jump > 3 * rank_filter(jump, -5, rate // 10) + 1e-3, smooth, wave)
 

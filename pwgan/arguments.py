@@ -10,7 +10,8 @@ MODEL_HELP = "`default`, a model folder, a Hub id, an export's .onnx file, `grif
 CORPUS_HELP = "Opencpop, a folder of recordings or a Hugging Face dataset"
 QUANTISER_TUNING = (
     "--algo", "--round_type", "--hist_percent", "--batch_size", "--batch_num", "--weight_bits", "--activation_bits",
-    "--is_full_quantize", "--bias_correction", "--onnx_format", "--save_model_path", "--model_filename", "--params_filename",
+    "--is_full_quantize", "--bias_correction", "--onnx_format", "--save_model_path", "--model_filename",
+    "--params_filename",
 )  # fmt: skip
 
 

@@ -33,7 +33,7 @@ def settings_from(args: Namespace) -> dict[str, Any]:
         path, equals, text = assignment.partition("=")
         if not equals:
             raise ValueError(f"--set takes KEY=VALUE, not {assignment}")
-        value = "no" if text == "no" and path == "mixed_precision" else parse_yaml(text)
+        value: Any = "no" if text == "no" and path == "mixed_precision" else parse_yaml(text)
         for key in reversed(path.split(".")):
             value = {key: value}
         layers.append(value)
@@ -150,6 +150,8 @@ HANDLERS = {handler.__name__: handler for handler in (synthesize, demo, prepare,
 def main(argv: Sequence[str] | None = None) -> int:
     began, args = time.monotonic(), build_parser().parse_args(argv)
     args.began = began
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
     from .messages import describe_error, notice
 
     if args.ignored:
@@ -159,8 +161,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, OSError, MemoryError, KeyboardInterrupt) as error:
         if os.environ.get("PWGAN_DEBUG"):
             raise
+        from .settings import SettingError
+
         stopped = isinstance(error, KeyboardInterrupt)
-        notice("Interrupted." if stopped else f"pwgan: error: {describe_error(error)}")
+        from_file = isinstance(error, SettingError) and getattr(args, "config", None)
+        where = f"{args.config}{' or --set' if getattr(args, 'set', None) else ''}: " if from_file else ""
+        notice("Interrupted." if stopped else f"pwgan: error: {where}{describe_error(error)}")
         return 130 if stopped else 1
 
 

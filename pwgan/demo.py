@@ -23,5 +23,6 @@ def demo(engine: Engine, output: Path, seed: int) -> None:
     with atomic_file(output / "demo.png") as partial:
         partial.write_bytes(picture_bytes(mel_figure(mels, definition)))
     notice(
-        f"Wrote {output / 'demo.wav'} and {output / 'demo.png'}; the two mels are {definition.distance_db(*mels.values()):.2f} dB apart."
+        f"Wrote {output / 'demo.wav'} and {output / 'demo.png'}; the two mels are "
+        f"{definition.distance_db(*mels.values()):.2f} dB apart."
     )

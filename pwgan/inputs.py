@@ -11,7 +11,7 @@ from processing import dump
 from processing.audio import AUDIO_SUFFIXES, find_files, read_audio
 from processing.files import naming, read_array
 from processing.mel import MelDefinition, log_mel
-from processing.mel_checks import as_frames, check_plausible, convert_base
+from processing.mel_checks import as_frames, check_plausible
 from processing.pitch import f0_beside, read_f0
 
 NOT_MELS = (".f0.npy", "_stats.npy")
@@ -82,13 +82,13 @@ def read_features(
         if item.path.suffix.lower() != ".npy":
             mel = log_mel(wave := read_audio(item.path, definition.sampling_rate), definition)
         else:
-            mel = as_frames(read_array(item.path), definition)
+            normalised = item.metadata and dump.is_normalised(item.metadata)
+            mel = as_frames(read_array(item.path), definition, None if normalised else options.log_base)
             if item.metadata:
                 dump.check_definition(item.metadata, definition)
                 wave = read_array(item.wave) if item.wave and item.wave.is_file() else None
-                mel = _denormalised(mel, item.metadata, statistics) if dump.is_normalised(item.metadata) else mel
-            mel = convert_base(mel, options.log_base, definition) if options.log_base else mel
+                mel = _denormalised(mel, item.metadata, statistics) if normalised else mel
             if options.check:
                 check_plausible(mel, definition)
     track = f0_beside(item.path)
-    return Features(mel, track and read_f0(track, len(mel), definition.sampling_rate), wave)
+    return Features(mel, read_f0(track, len(mel), definition.sampling_rate) if track else None, wave)

@@ -86,19 +86,23 @@ def load_discriminator(name: str) -> "Discriminator | None":
 
 
 def write_model(folder: Path, generator: "VocoderModel", discriminator: "Discriminator | None", card: str) -> None:
+    from safetensors import SafetensorError
+    from safetensors.torch import save
+
     from processing.feature_extraction_pwgan import PWGanFeatureExtractor
 
-    generator.save_pretrained(folder)
+    try:
+        generator.save_pretrained(folder)
+    except SafetensorError as error:  # such as a full disk
+        raise OSError(f"{folder.parent}: {error}") from error
     PWGanFeatureExtractor.from_model_config(generator.config).save_pretrained(folder)
     (folder / "README.md").write_text(card, encoding="utf-8")
     if discriminator is not None:
-        from safetensors.torch import save_file
-
         (folder / DISCRIMINATOR).mkdir()
         settings = discriminator.config.to_diff_dict() | {"architectures": [type(discriminator).__name__]}
         settings.pop("auto_map", None)
         (folder / DISCRIMINATOR / "config.json").write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n")
-        save_file(discriminator.state_dict(), folder / DISCRIMINATOR / "model.safetensors", {"format": "pt"})
+        (folder / DISCRIMINATOR / "model.safetensors").write_bytes(save(discriminator.state_dict(), {"format": "pt"}))
 
 
 def credits_of(name: str) -> dict[str, str]:

@@ -16,6 +16,10 @@ from processing.files import naming, read_text
 MAX_YAML_CHARACTERS, MAX_YAML_VALUES = 1 << 20, 100_000
 
 
+class SettingError(ValueError):
+    """A wrong key or value, where the code that finds it does not know which file it came from."""
+
+
 class _Loader(yaml.SafeLoader):
     """YAML 1.1 reads `1e-4` as text, and lets a repeated key win silently."""
 
@@ -59,7 +63,7 @@ def check_keys(keys: Iterable[str], known: Iterable[str], prefix: str = "") -> N
     for key in keys:
         if key not in known:
             nearest = difflib.get_close_matches(str(key), known, 1, 0)
-            raise ValueError(
+            raise SettingError(
                 f"unknown key `{prefix}{key}`" + "".join(f"; did you mean `{prefix}{name}`?" for name in nearest)
             )
 
@@ -96,7 +100,7 @@ def typed(value: Any, kind: Any, key: str = "") -> Any:
     if origin is typing.Literal:
         if value in options:
             return value
-        raise ValueError(f"`{key}` must be one of {', '.join(map(repr, options))}, not {value!r}")
+        raise SettingError(f"`{key}` must be one of {', '.join(map(repr, options))}, not {value!r}")
     if origin is dict and isinstance(value, dict):
         return value
     if origin is not None and origin is not dict and isinstance(value, list | tuple):
@@ -109,7 +113,7 @@ def typed(value: Any, kind: Any, key: str = "") -> Any:
         return kind(value)
     names = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
     wanted = names.get(kind, "a list" if origin not in (None, dict) else "a group of `key: value` lines")
-    raise ValueError(f"`{key}` must be {wanted}, not {value!r}")
+    raise SettingError(f"`{key}` must be {wanted}, not {value!r}")
 
 
 def typed_options(values: dict[str, Any], hints: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -69,6 +69,7 @@ def synthesize(
             f"real-time factor (RTF) {busy_seconds / audio_seconds:.4f}, {audio_seconds / busy_seconds:.1f}x real time"
         )
         notice(
-            f"Wrote {written} of {len(inputs)} files ({audio_seconds:.1f} s) to {output} with {engine.description}; {speed}."
+            f"Wrote {written} of {len(inputs)} files ({audio_seconds:.1f} s) to {output} with "
+            f"{engine.description}; {speed}."
         )
     return failures

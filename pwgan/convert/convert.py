@@ -106,7 +106,7 @@ def read_peer_model(
         load_generator(generator := generator_class(model_config).eval(), family, weights)
     if problem and critic_weights:
         notice(f"{checkpoint}: the discriminator is left out, so fine-tuning will start a new one: {problem}")
-    facts = {
+    facts: dict[str, object] = {
         "checkpoint": checkpoint.name,
         "training steps": step or "not recorded",
         "discriminator": "kept" if discriminator else "none",

@@ -123,13 +123,15 @@ def generator_settings(values: Values, family: str) -> Values:
     if mels != bins:
         raise ValueError(f"the generator takes {mels} channels, but the mel has {bins} bins")
     if family == "pwgan":
-        same = """layers stacks kernel_size residual_channels gate_channels skip_channels aux_context_window dropout bias
-            use_causal_conv upsample_scales interpolate_mode freq_axis_kernel_size nonlinear_activation nonlinear_activation_params"""
+        same = """layers stacks kernel_size residual_channels gate_channels skip_channels aux_context_window dropout
+            bias use_causal_conv upsample_scales interpolate_mode freq_axis_kernel_size nonlinear_activation
+            nonlinear_activation_params"""
         nested = params.pop("upsample_params", None) or {}
         return {"upsample_scales": [4, 4, 4, 4]} | _take(params | nested, where, same)
     if family == "hifigan":
-        same = "channels kernel_size upsample_scales upsample_kernel_sizes resblock_kernel_sizes resblock_dilations use_additional_convs bias"
-        defaults = {"upsample_scales": [5, 5, 4, 3] if paddle else [8, 8, 2, 2]}
+        same = """channels kernel_size upsample_scales upsample_kernel_sizes resblock_kernel_sizes
+            resblock_dilations use_additional_convs bias"""
+        defaults: Values = {"upsample_scales": [5, 5, 4, 3] if paddle else [8, 8, 2, 2]}
         return defaults | _take(params, where, same, upsample_kernal_sizes="upsample_kernel_sizes")
     if family == "melgan":
         same = "channels kernel_size upsample_scales stacks stack_kernel_size bias use_final_nonlinear_activation"

@@ -21,11 +21,66 @@ RENAMED = {
     "log_interval_steps": "log_every",
     "num_snapshots": "keep_checkpoints",
 }
-READ = ["win_length", "window", "fmin", "fmax", "log_base", "batch_max_steps", "version", "pqmf_params", "generator_train_start_steps", "lambda_aux", "lambda_adv", "lambda_feat_match", "use_stft_loss", "use_subband_stft_loss", "use_mel_loss", "use_feat_match_loss", "stft_loss_params", "subband_stft_loss_params", "mel_loss_params", "feat_match_loss_params", "trim_silence", "global_gain_scale"]
-PER_ROLE = (
-    ["type", "params", "optimizer_type", "optimizer_params", "scheduler_type", "scheduler_params", "grad_norm", "adv_loss_params"]
-)
-MEANINGLESS = ["num_save_intermediate_results", "allow_cache", "pin_memory", "remove_short_samples", "format", "config", "outdir", "resume", "pretrain", "rank", "world_size", "distributed", "verbose", "trim_frame_size", "trim_hop_size", "trim_threshold_in_db", "train_dumpdir", "train_feats_scp", "train_segments", "train_wav_scp", "dev_dumpdir", "dev_feats_scp", "dev_segments", "dev_wav_scp"]
+READ = [
+    "win_length",
+    "window",
+    "fmin",
+    "fmax",
+    "log_base",
+    "batch_max_steps",
+    "version",
+    "pqmf_params",
+    "generator_train_start_steps",
+    "lambda_aux",
+    "lambda_adv",
+    "lambda_feat_match",
+    "use_stft_loss",
+    "use_subband_stft_loss",
+    "use_mel_loss",
+    "use_feat_match_loss",
+    "stft_loss_params",
+    "subband_stft_loss_params",
+    "mel_loss_params",
+    "feat_match_loss_params",
+    "trim_silence",
+    "global_gain_scale",
+]
+PER_ROLE = [
+    "type",
+    "params",
+    "optimizer_type",
+    "optimizer_params",
+    "scheduler_type",
+    "scheduler_params",
+    "grad_norm",
+    "adv_loss_params",
+]
+MEANINGLESS = [
+    "num_save_intermediate_results",
+    "allow_cache",
+    "pin_memory",
+    "remove_short_samples",
+    "format",
+    "config",
+    "outdir",
+    "resume",
+    "pretrain",
+    "rank",
+    "world_size",
+    "distributed",
+    "verbose",
+    "trim_frame_size",
+    "trim_hop_size",
+    "trim_threshold_in_db",
+    "train_dumpdir",
+    "train_feats_scp",
+    "train_segments",
+    "train_wav_scp",
+    "dev_dumpdir",
+    "dev_feats_scp",
+    "dev_segments",
+    "dev_wav_scp",
+]
 PRESETS = {"pwgan": "opencpop", "hifigan": "hifigan_v1", "melgan": "mb_melgan", "style_melgan": "style_melgan"}
 
 

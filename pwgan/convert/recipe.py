@@ -79,7 +79,7 @@ def normalize(args: Namespace) -> None:
 def load_checkpoint(
     path: Path, config: Path | None, stats: Path | None, kind: str | None, fallback: Any = None
 ) -> "VocoderModel":
-    """A peer's checkpoint, one of ours, or a model folder. `snapshot_iter_N.pdz` also finds our checkpoint of step N."""
+    """A peer's checkpoint, one of ours, or a model folder. `snapshot_iter_N.pdz` also finds our step N."""
     from .. import model_folder
     from ..training.checkpoints import load_generator
     from .convert import read_peer_model

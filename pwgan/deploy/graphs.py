@@ -28,7 +28,7 @@ def _replace(field: Any, items: list[Any]) -> None:
 
 
 def share_constants(graph: onnx.GraphProto) -> None:
-    """Make each constant an initialiser named after its contents: stored once, and the same in every graph of a model."""
+    """Make each constant an initialiser named after its contents: stored once, and the same in each graph."""
     values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     outputs, nodes = {output.name for output in graph.output}, []
     for node in graph.node:

@@ -47,7 +47,7 @@ def read_calibration(data: Path, definition: MelDefinition) -> list[np.ndarray]:
 
 
 class Graph:
-    """A float graph without its optional inputs, whose branches Optimum cannot quantise. Layers go by their weights' names."""
+    """A float graph without its optional inputs, which Optimum cannot quantise. Layers go by their weights' names."""
 
     def __init__(self, source: Path, folder: Path) -> None:
         from optimum.onnxruntime import ORTQuantizer
@@ -192,9 +192,10 @@ def write_quantised(targets: dict[Path, Path], mels: Sequence[np.ndarray]) -> di
         chosen = [layer for group in groups[: _most_that_pass(len(groups), passes)] for layer in group]
         if not chosen:
             raise ValueError(
-                f"none of the model's {len(layers)} large layers can be int8 within {limit} dB of float; nothing was written"
+                f"none of the model's {len(layers)} large layers can be int8 within {limit} dB of float; "
+                "nothing was written"
             )
-        about = {"id": f"{reference.about['id']}/{graphs.digest(repr((chosen, ranges)).encode())}"}
+        about: dict[str, Any] = {"id": f"{reference.about['id']}/{graphs.digest(repr((chosen, ranges)).encode())}"}
         about["streaming_file"] = targets[streaming[0]].name if streaming else None
         lines = {}
         for source in (*streaming, whole):
@@ -206,10 +207,13 @@ def write_quantised(targets: dict[Path, Path], mels: Sequence[np.ndarray]) -> di
             )
             if not (errors[0] <= limit and errors[1] <= limit * NOTE_ALLOWANCE):
                 raise ValueError(
-                    f"{targets[source].name} is {max(errors):.2f} dB from float, which fails the gate; nothing was written"
+                    f"{targets[source].name} is {max(errors):.2f} dB from float, which fails the gate; "
+                    "nothing was written"
                 )
             lines[targets[source].name] = (
-                f"{len(chosen)} of {len(layers)} large layers in int8, {targets[source].stat().st_size / source.stat().st_size:.0%} of the "
-                f"size, {speed:.2f}x the speed; error {errors[0]:.3f} dB on the data (limit {limit}) and {errors[1]:.3f} dB on a fading note"
+                f"{len(chosen)} of {len(layers)} large layers in int8, "
+                f"{targets[source].stat().st_size / source.stat().st_size:.0%} of the "
+                f"size, {speed:.2f}x the speed; error {errors[0]:.3f} dB on the data (limit {limit}) and "
+                f"{errors[1]:.3f} dB on a fading note"
             )
     return lines

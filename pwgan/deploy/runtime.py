@@ -79,13 +79,14 @@ class OnnxVocoder:
         return None
 
     def _checked(self, mel: np.ndarray, f0: np.ndarray | None, noise: np.ndarray | None) -> Chunk:
+        mel = np.asarray(mel)
         bins, samples = self.definition.num_mel_bins, len(mel) * self.definition.hop_length
-        if np.ndim(mel) != 2 or np.shape(mel)[1] != bins or not np.isfinite(np.sum(mel, dtype=np.float64)):
-            raise ValueError(f"the mel must be finite and [frames, {bins}]; its shape is {list(np.shape(mel))}")
+        if mel.ndim != 2 or mel.shape[1] != bins or not np.isfinite(mel.sum(dtype=np.float64)):
+            raise ValueError(f"the mel must be finite and [frames, {bins}]; its shape is {list(mel.shape)}")
         for name, values, size in (("f0", f0, len(mel)), ("noise", noise, samples)):
             if values is not None and np.shape(values) != (size,):
                 raise ValueError(f"{name} needs {size} values, not the shape {list(np.shape(values))}")
-        return np.asarray(mel), None if f0 is None else np.asarray(f0), noise
+        return mel, None if f0 is None else np.asarray(f0), noise
 
     def _feed(self, chunk: Chunk, source: np.random.Generator) -> dict[str, np.ndarray]:
         mel, f0, noise = chunk

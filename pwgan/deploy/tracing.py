@@ -23,6 +23,8 @@ class WholeClip(nn.Module):
         super().__init__()
         self.model, self.config, self.f0_has_gaps = model, model.config, f0_has_gaps
         self.prepared: dict[Any, Any] = {}
+        # The tracer would fold the DFT matrices into the file, unless they derive from one of the module's tensors.
+        self.register_buffer("dft_steps", torch.arange(model.config.n_fft))
 
     def prepare(self, example: dict[str, Any]) -> None:
         """Rearrange the weights outside the trace, so that the graph holds them as plain constants."""
@@ -32,6 +34,7 @@ class WholeClip(nn.Module):
 
     def render(self, timeline: Timeline, mel: Tensor, f0: Tensor, noise: Tensor) -> Tensor:
         timeline.prepared, timeline.f0_has_gaps, self.last_timeline = dict(self.prepared), self.f0_has_gaps, timeline
+        timeline.prepared["dft_steps"] = self.dft_steps
         return self.model.render(mel, f0, noise, timeline)
 
     def forward(self, input_features: Tensor, f0: Tensor, noise: Tensor) -> Any:
@@ -112,7 +115,7 @@ def trace(model: VocoderModel, streaming: bool = False, f0_has_gaps: bool = True
     if isinstance(module.last_timeline, Stream):
         config.state = [torch.zeros_like(slot) for slot in module.last_timeline.state]
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        # Folding would store the DFT matrices; ONNX Runtime folds them as it loads the graph.
+        # ONNX Runtime folds the constants as it loads the graph.
         export(
             module,
             config,

@@ -119,14 +119,14 @@ def evaluate(
                 name: summarise([scores[name] for scores in result["clips"].values()]) for name in TITLES
             }
             result["notes"] = check_notes(engines[label], options.seed) if options.notes else []
-        scores = {
+        everything = {
             "format_version": FORMAT_VERSION,
             "options": dataclasses.asdict(options),
             "skipped": skipped,
             "models": results,
         }
-        (stage / "scores.json").write_text(json.dumps(scores, indent=1, allow_nan=False), encoding="utf-8")
-        (stage / "report.html").write_text(render_report(scores, shown), encoding="utf-8")
+        (stage / "scores.json").write_text(json.dumps(everything, indent=1, allow_nan=False), encoding="utf-8")
+        (stage / "report.html").write_text(render_report(everything, shown), encoding="utf-8")
     _print_table(results)
     notice(f"Wrote {output / 'report.html'} and {output / 'scores.json'}.")
     return len(skipped)

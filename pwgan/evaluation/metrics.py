@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.fft
 import scipy.ndimage
-import torch
 
 from processing.audio import resample
 from processing.mel import MelDefinition, log_mel
 
-from ..training.config import LossConfig
-from ..training.losses import stft_loss
+from ..training.losses import stft_distance
 from .tracker import Track, track_pitch
 
 RATE = 24000  # every model is scored at this rate and on this mel, whatever its own
@@ -67,12 +65,11 @@ def compare(real: Analysis, fake: Analysis) -> dict[str, float | None]:
     both = (theirs.f0 > 0) & (ours.f0 > 0)
     ratio = ours.f0[both] / theirs.f0[both]
     gross, audible = np.abs(ratio - 1) > GROSS_RATIO, theirs.audible
-    waves = (torch.from_numpy(one.wave)[None] for one in (fake, real))
     spread = _mean(np.square(ours.periodicity - theirs.periodicity)[audible])
     return {
         "pesq": pesq_score(real.wave, fake.wave),
         "mel_error_db": MEL.distance_db(real.mel, fake.mel),
-        "stft_distance": float(sum(stft_loss(*waves, LossConfig().stft_resolutions))),  # type: ignore[call-arg]
+        "stft_distance": stft_distance(fake.wave, real.wave),
         "f0_error_cents": _mean(np.abs(1200 * np.log2(ratio[~gross]))),
         "gross_pitch_percent": _mean(100.0 * gross),
         "voicing_error_percent": _mean(100.0 * ((theirs.f0 > 0) != (ours.f0 > 0))),
@@ -91,7 +88,7 @@ def summarise(values: list[float | None]) -> dict[str, float] | None:
 
 
 def smooth_mel(mel: np.ndarray, kind: str) -> np.ndarray:
-    """Ways to lose detail as an acoustic model does. Training uses cascades of three-tap averages, which come close to `gaussian` alone."""
+    """Ways to lose detail as an acoustic model does. Only `gaussian` is like what training uses."""
     if kind == "median":  # over 5 frames
         return scipy.ndimage.median_filter(mel, (5, 1), mode="nearest")
     if kind == "rate":  # averaged down to a third of the frame rate, and interpolated back

@@ -11,7 +11,7 @@ features:
   log_base: e
   mel_floor: 1e-5
   center: false
-model: {source_channels: 192, source_dilations: [1, 1, 2, 1], source_passes: 12, pitch_dilations: [1, 1, 2, 4]}
+model: {source_passes: 12, pitch_dilations: [1, 1, 2, 4]}
 crop_frames: 40
 loss:
   edge_frames: 3

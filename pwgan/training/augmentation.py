@@ -48,7 +48,7 @@ def synthetic_notes(wave: Tensor, spectral: Spectral) -> tuple[Tensor, Tensor]:
     octaves = vibrato * _between(-0.04, 0.08, wave).clamp_min(0) + _between(-1, 1, wave) ** 5 * (
         seconds - seconds.mean()
     )
-    f0 = (LOWEST_NOTE * (HIGHEST_NOTE / LOWEST_NOTE) ** (_between(0, 1, wave) ** 1.2) * octaves.exp2()).clamp(52, 1540)
+    f0 = (LOWEST_NOTE * (HIGHEST_NOTE / LOWEST_NOTE) ** (_between(0, 1, wave) ** 1.8) * octaves.exp2()).clamp(52, 1540)
     timeline.first_phase = _between(0, 1, wave, 3)
     pulses = pulse_train(f0[..., None], rate, timeline)
     excitation = spectral.stft(pulses + torch.randn_like(pulses) * 10 ** _between(-4, -0.6, wave, 3), timeline)

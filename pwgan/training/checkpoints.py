@@ -26,7 +26,7 @@ def list_checkpoints(run: Path) -> list[Path]:
 
 def save_checkpoint(run: Path, state: State, origin: dict[str, Any]) -> None:
     """`origin` names the preset, the data and the model that the run started from."""
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for role, network in state.networks.items():
         tensors |= {f"{role}/{name}": value for name, value in network.module.state_dict().items()}
         for name, weight in network.module.named_parameters():

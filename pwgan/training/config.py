@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from processing.mel import MelDefinition
 
-from ..settings import check_keys, flattened, merged, read_yaml, typed, typed_options
+from ..settings import SettingError, check_keys, flattened, merged, read_yaml, typed, typed_options
 
 PRESETS = Path(__file__).parent.parent / "presets"
 MAX_BATCH_FRAMES = 1 << 20
@@ -89,6 +89,7 @@ class TrainConfig:
     avoid_silence: bool = False
     weight_by_length: bool = False  # draw clips by duration, not once each per epoch
     mixed_precision: Literal["auto", "no", "bf16", "fp16"] = "auto"
+    gpu_kernels: bool = False
     num_workers: int = 0
     discriminator_start: int = 0  # the discriminator trains on the steps after this one, counted from 0
     log_every: int = 50
@@ -107,16 +108,16 @@ class TrainConfig:
         for key, value in flattened(dataclasses.asdict(self)).items():
             least, most = int(key in positive.split()), 1 if key.startswith("augment.") else 1e12
             if type(value) in (int, float) and not key.startswith("model.") and not least <= value <= most:
-                raise ValueError(f"`{key}` must be from {least} to {most:g}, not {value}")
+                raise SettingError(f"`{key}` must be from {least} to {most:g}, not {value}")
         if (frames := max(self.batch_size, self.pitch_batch_size) * self.crop_frames) > MAX_BATCH_FRAMES:
-            raise ValueError(f"a batch of {frames} frames is past the limit of {MAX_BATCH_FRAMES}")
+            raise SettingError(f"a batch of {frames} frames is past the limit of {MAX_BATCH_FRAMES}")
         if self.crop_frames <= 2 * self.loss.edge_frames:
-            raise ValueError(
+            raise SettingError(
                 f"crop_frames {self.crop_frames} leaves nothing inside edge_frames {self.loss.edge_frames}"
             )
         for sizes in (*self.loss.stft_resolutions, *self.loss.subband_resolutions):
             if len(sizes) != 3 or min(sizes) < 1 or not sizes[2] <= sizes[0] <= 16384:
-                raise ValueError(f"a resolution is [FFT, hop, window], with the window inside the FFT, not {sizes}")
+                raise SettingError(f"a resolution is [FFT, hop, window], with the window inside the FFT, not {sizes}")
         hints = typing.get_type_hints(MelDefinition) | {
             "log_base": float | str,
             "fmax": float | None,

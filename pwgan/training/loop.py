@@ -1,8 +1,10 @@
 """`pwgan train`: one Accelerate loop for every generator."""
 
 import contextlib
+import ctypes
 import itertools
 import os
+import platform
 import signal
 import threading
 import time
@@ -17,7 +19,7 @@ from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from modeling_pwgan import FAMILIES
-from processing.files import locked
+from processing.files import locked, write_text
 
 from .. import model_folder
 from ..messages import notice, report_skipped
@@ -31,6 +33,7 @@ from .planning import Request, build_state, check_losses, new_model_config, plan
 from .state import State
 from .step import train_step
 
+MARKER = ".trained"
 MAX_BAD_STEPS = 30  # in a row; float16's loss scale needs a few to settle
 SAVING_SECONDS = 6.0  # kept back from a time limit for the last evaluation
 
@@ -57,6 +60,14 @@ def deferred_signals() -> Iterator[list[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the system, and faulting it in again costs a fifth of a CPU step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 29)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)
 
 
 def _own_session(_: int) -> None:
@@ -161,7 +172,7 @@ def train(request: Request, began: float | None = None) -> int:
         if checkpoint:
             plan, changes = plan_resumed_run(request, header := read_header(checkpoint))
         else:
-            model_folder.check_no_other_model(run, "logs")
+            model_folder.check_no_other_model(run, MARKER)
             plan = plan_new_run(request)
         config, model = plan.config, new_model_config(plan.config)
         check_losses(config, model)
@@ -179,7 +190,7 @@ def train(request: Request, began: float | None = None) -> int:
             say(f"Resuming from step {state.step}" + "".join(f"\n  changed {change}" for change in changes))
         else:
             base = None if plan.start_from == "scratch" else model_folder.load_config(plan.start_from)
-            statistics = data.statistics() if base is None else base.mean and np.array([base.mean, base.scale])
+            statistics = data.statistics() if base is None else np.array([base.mean, base.scale]) if base.mean else None
             state = build_state(config, new_model_config(config, statistics), accelerator, plan.start_from)
             say(f"Training `{plan.preset}` from {plan.start_from} on {len(data.train)} clips, on {accelerator.device}.")
         if data.predicted:
@@ -188,11 +199,13 @@ def train(request: Request, began: float | None = None) -> int:
         monitor = None
         if accelerator.is_main_process:
             report_skipped(data.skipped)
+            write_text(run / MARKER, "`pwgan train` may replace the model in this folder.\n")
             about = origin | {"corpus": model_folder.public_name(request.source.data)}
             monitor = Monitor(run, data, about, request.push_to_hub or run.resolve().name, state.step)
             resources.callback(monitor.writer.close)
             if state.step >= config.max_steps:  # the last run may have died between its checkpoint and its model
                 monitor.evaluate(state)
+        keep_freed_memory()
         stop = run_steps(state, data, run, origin, monitor, began)
         accelerator.wait_for_everyone()
         if monitor and request.push_to_hub and not stop:

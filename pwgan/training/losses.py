@@ -3,7 +3,9 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -34,6 +36,12 @@ def stft_loss(fake: Tensor, real: Tensor, resolutions: Sequence[Sequence[int]]) 
     return convergence, magnitude
 
 
+def stft_distance(fake: np.ndarray, real: np.ndarray) -> float:
+    """The recipe's STFT loss between two clips, as a score."""
+    terms = stft_loss(torch.from_numpy(fake)[None], torch.from_numpy(real)[None], LossConfig().stft_resolutions)
+    return float(torch.add(*terms))
+
+
 def mel_loss(fake: Tensor, real: Tensor, spectral: Spectral) -> Tensor:
     """Mean distance of the log-mels, in natural logs unless the definition says otherwise."""
     bank = spectral.constants(fake.device).bank
@@ -48,7 +56,7 @@ def mel_loss(fake: Tensor, real: Tensor, spectral: Spectral) -> Tensor:
 
 def loss_spectral(spectral: Spectral, config: LossConfig) -> Spectral:
     """The mel of `mel_loss`: the model's, over the whole band and in natural logs, unless the settings differ."""
-    usual = {"log_base": math.e, "power": 1, "fmin": 0.0, "fmax": spectral.sampling_rate / 2}
+    usual: dict[str, Any] = {"log_base": math.e, "power": 1, "fmin": 0.0, "fmax": spectral.sampling_rate / 2}
     given = {key: math.e if value == "e" else value for key, value in config.mel_features.items()}
     return dataclasses.replace(spectral, **(usual | given))
 

@@ -17,8 +17,7 @@ from ..model_folder import DISCRIMINATOR, credits_of, write_model
 from ..plots import mel_figure
 from ..settings import flattened
 from .clips import TrainingData
-from .config import LossConfig
-from .losses import stft_loss
+from .losses import stft_distance
 from .state import State, folded_copy
 
 RECORD = "training.json"
@@ -44,8 +43,7 @@ class Monitor:
             mel = clip.mel(0, DEV_SECONDS * rate // hop)
             real, fake = clip.wave.read(0, len(mel) * hop), model.to(device)(mel, seed=0).cpu()
             mels = {"recording": log_mel(real, definition), "generated": log_mel(fake.numpy(), definition)}
-            distance = sum(stft_loss(fake[None], torch.from_numpy(real)[None], LossConfig().stft_resolutions))
-            scores.append((definition.distance_db(*mels.values()), float(distance)))
+            scores.append((definition.distance_db(*mels.values()), stft_distance(fake.numpy(), real)))
             if index < SAMPLE_CLIPS:
                 self.writer.add_audio(f"dev/{index}/generated", fake.clamp(-1, 1), step, rate)
                 self.writer.add_audio(f"dev/{index}/recording", real.clip(-1, 1), step, rate)

@@ -16,7 +16,7 @@ from modeling_pwgan.configuration_vocoder import MEL_FIELDS
 from processing import dump
 from processing.mel import MelDefinition
 
-from ..model_folder import family_of, load_config, load_discriminator, load_model
+from ..model_folder import family_of, load_config, load_discriminator, load_model, public_name
 from ..settings import flattened, merged, typed_options
 from .clips import DataSource
 from .config import TrainConfig, build_config, read_preset
@@ -103,7 +103,9 @@ def plan_new_run(request: Request) -> Plan:
     preset = wishes.pop("preset", None)
     base = None if start_from in (None, "scratch") else load_config(str(start_from))
     preset = preset or (
-        _preset_for(base) if base else PRESET_OF_FAMILY.get(family := wishes.get("architecture"), family) or "singing"
+        _preset_for(base)
+        if base
+        else PRESET_OF_FAMILY.get(family := wishes.get("architecture", ""), family) or "singing"
     )
     defaults, metadata = read_preset(preset), request.source.metadata()
     if metadata and metadata["train"] and not base and "features" not in defaults:
@@ -136,7 +138,7 @@ def plan_resumed_run(request: Request, header: dict[str, Any]) -> tuple[Plan, li
     wishes = dict(request.settings)
     preset = wishes.pop("preset", None)
     for flag, given, stored in (("--preset", preset, header["preset"]), ("--from", request.start_from, header["from"])):
-        if given is not None and Path(given).name != Path(stored).name:
+        if given is not None and public_name(given) != stored:
             raise ValueError(
                 f"{request.output}: this run began with {flag} {stored}, not {given}: choose another output folder"
             )
@@ -181,9 +183,7 @@ def build_state(
         discriminator = make_network(critic, config.discriminator_optimizer, True, device)
     if start_from != "scratch":
         generator.load_state_dict(load_model(start_from).state_dict())
-    return State(
-        config,
-        accelerator,
-        make_network(generator, config.generator_optimizer, config.weight_norm, device),
-        discriminator,
-    )
+    network = make_network(generator, config.generator_optimizer, config.weight_norm, device)
+    if config.gpu_kernels:
+        generator.use_gpu_kernels()
+    return State(config, accelerator, network, discriminator)

@@ -115,12 +115,12 @@ def update(
     state: State, network: Network, terms_of: Callable[[State, Example], Terms], examples: Sequence[Example]
 ) -> dict[str, float] | None:
     """Accumulate, clip and step. Returns the terms, or None without stepping if anything is not finite."""
-    accelerator, weights, sums = state.accelerator, list(network.module.parameters()), {}
+    accelerator, weights, sums = state.accelerator, list(network.module.parameters()), dict[str, Tensor]()
     for other in state.networks.values():
         other.module.requires_grad_(other is network)
     for example in examples:
         terms = terms_of(state, example)
-        total = sum(term * getattr(state.config.loss, name, 1.0) for name, term in terms.items())
+        total = torch.stack([term * getattr(state.config.loss, name, 1.0) for name, term in terms.items()]).sum()
         accelerator.backward(total / len(examples))
         for name, term in (terms | {"total": total}).items():
             sums[name] = sums.get(name, 0) + term.detach() / len(examples)

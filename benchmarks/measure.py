@@ -1,0 +1,40 @@
+"""Timing and peak memory, on Linux."""
+
+import ctypes
+import gc
+import re
+import time
+from pathlib import Path
+
+
+def _status_mb(field, file="/proc/self/status"):
+    return int(re.search(rf"{field}:\s+(\d+)", Path(file).read_text())[1]) / 1000
+
+
+def available_mb():
+    return _status_mb("MemAvailable", "/proc/meminfo")
+
+
+def _first_run(work):
+    """Seconds, and peak megabytes above what the process held. Work that starts a process returns that one's peak."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    held, began = _status_mb("VmRSS"), time.perf_counter()
+    result = work()
+    return {
+        "seconds": time.perf_counter() - began,
+        "mb": result if isinstance(result, float) else _status_mb("VmHWM") - held,
+    }
+
+
+def race(works, seconds=1.5):
+    """Each work's best time. They take turns, so that a busy moment on the machine hits all alike."""
+    results = {name: _first_run(work) for name, work in works.items()}
+    spent = sum(result["seconds"] for result in results.values())
+    for _ in range(0 if spent > 20 else max(2 if spent < 6 else 1, min(50, int(seconds / spent)))):
+        for name, work in works.items():
+            began = time.perf_counter()
+            work()
+            results[name]["seconds"] = min(results[name]["seconds"], time.perf_counter() - began)
+    return results

@@ -1,0 +1,139 @@
+import os
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import DATA, SHARED, needs_shared, pwgan, python
+
+from pwgan.convert.unpickling import unpickle
+from pwgan.model_folder import load_discriminator, load_model
+
+PADDLE, MELGAN = DATA / "reference/paddle-pwgan", DATA / "reference/kb-mb_melgan"
+OTHERS = ["paddle-hifigan", "paddle-mb_melgan", "paddle-style_melgan", "kb-pwgan", "kb-hifigan", "kb-style_melgan"]
+
+
+def converted(source, output, *flags):
+    assert pwgan("convert", source, "-o", output, *flags) == 0
+    return load_model(str(output))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [PADDLE, MELGAN, *(pytest.param(SHARED / "reference" / name, marks=needs_shared) for name in OTHERS)],
+    ids=lambda case: case.name,
+)
+def test_every_reference_case_converts_and_matches(case, tmp_path):
+    io, is_style = np.load(case / "io.npz"), "style" in case.name
+    noise = None if "noise" not in io else io["noise"][0] if is_style else io["noise"][0, 0]
+    wave = converted(case, tmp_path)(io["logmel"], noise=noise)
+    np.testing.assert_allclose(wave, io["wave"][:, 0], atol=2e-4 if is_style else 1e-5, rtol=0)
+    assert load_discriminator(str(tmp_path))(torch.zeros(1, 4096)).isfinite().all()
+
+
+def test_an_unversioned_config_gets_the_old_pqmf_cutoff(tmp_path):
+    (config := tmp_path / "old.yml").write_text((MELGAN / "config.yml").read_text().replace("version: 0.6.2a", ""))
+    io = np.load(MELGAN / "io.npz")
+    np.testing.assert_allclose(
+        converted(MELGAN, tmp_path / "out", "--config", config)(io["logmel"]), io["wave_no_version"][:, 0], atol=1e-5
+    )
+
+
+def test_an_experiment_in_the_recipes_layout_gives_its_latest_snapshot(tmp_path):
+    for source, target in (
+        ("snapshot_iter_4.pdz", "exp/default/checkpoints/snapshot_iter_10.pdz"),
+        ("io.npz", "exp/default/checkpoints/snapshot_iter_9.pdz"),
+        ("default.yaml", "exp/default/default.yaml"),
+        ("feats_stats.npy", "dump/train/feats_stats.npy"),
+    ):
+        (tmp_path / target).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(PADDLE / source, tmp_path / target)
+    assert (
+        converted(tmp_path / "exp/default", tmp_path / "out").config.mean
+        == np.load(PADDLE / "feats_stats.npy")[0].tolist()
+    )
+
+
+def test_a_converted_model_fine_tunes_with_its_discriminator(recordings, tmp_path):
+    converted(MELGAN, tmp_path / "model")
+    assert (
+        pwgan(
+            "train",
+            "--data",
+            recordings,
+            "-o",
+            tmp_path / "run",
+            "--from",
+            tmp_path / "model",
+            "--max-steps",
+            2,
+            "--batch-size",
+            2,
+        )
+        == 0
+    )
+    before, after = (load_discriminator(str(tmp_path / name)).critics[0].layers[0].weight for name in ("model", "run"))
+    assert 0 < (after - before).abs().max() < 0.01
+
+
+def test_convert_pushes(hub, tmp_path):
+    python(
+        "-m", "pwgan", "convert", PADDLE, "-o", tmp_path / "out", "--push-to-hub", "org/old", "--public", env=hub.env
+    )
+    assert {"model.safetensors", "discriminator/model.safetensors", "README.md"} <= hub.repositories["org/old"].keys()
+    assert not hub.private["org/old"]
+
+
+def test_torchs_old_file_format(tmp_path):
+    weights = {"a": torch.randn(3, 4).t(), "b": torch.arange(5)[2:]}
+    torch.save({"generator": weights}, tmp_path / "g", _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(unpickle(tmp_path / "g")["generator"], weights)
+    (tmp_path / "g").write_bytes((tmp_path / "g").read_bytes()[:-9])
+    with pytest.raises(ValueError, match="damaged"):
+        unpickle(tmp_path / "g")
+
+
+@pytest.mark.parametrize("name", ["plain.pdz", "zip.pkl", "old.pkl"])
+def test_a_pickle_that_names_another_type_runs_nothing(name, tmp_path, capsys):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    if name == "plain.pdz":
+        (tmp_path / name).write_bytes(pickle.dumps({"generator_params": MakesAFolder()}))
+    else:
+        torch.save({"model": MakesAFolder()}, tmp_path / name, _use_new_zipfile_serialization=name == "zip.pkl")
+    assert pwgan("convert", tmp_path / name, "-o", tmp_path / "out") == 1
+    assert "mkdir" in capsys.readouterr().err and not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("residual_channels: 8", "residual_channels: 16", "is [360, 8, 3], but the config needs [360, 16, 3]"),
+        ("layers: 30", "layers: 24", "stacked over 30 layers"),
+        ("n_shift: 128", "n_shift: 300", "128, but hop_length is 300"),
+        ("  dropout: 0.0", "  drop_out: 0.0", "did you mean `generator_params.dropout`"),
+        ("\nwindow: hann", "\nwindow: hamming", "hamming"),
+    ],
+)
+def test_a_wrong_config_names_the_cause(old, new, cause, tmp_path, capsys):
+    (config := tmp_path / "wrong.yaml").write_text((PADDLE / "default.yaml").read_text().replace(old, new))
+    assert pwgan("convert", PADDLE, "-o", tmp_path / "out", "--config", config) == 1
+    assert cause in (error := capsys.readouterr().err) and "wrong.yaml" in error
+
+
+def test_another_models_config_and_missing_statistics(tmp_path, capsys):
+    assert pwgan("convert", PADDLE, "-o", tmp_path / "out", "--config", MELGAN / "config.yml") == 1
+    assert "describes a melgan" in capsys.readouterr().err
+    assert (
+        pwgan(
+            "convert",
+            shutil.copytree(PADDLE, tmp_path / "bare", ignore=shutil.ignore_patterns("*.npy")),
+            "-o",
+            tmp_path / "out",
+        )
+        == 1
+    )
+    assert "--stats" in capsys.readouterr().err

@@ -1,0 +1,104 @@
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from helpers import PHRASE, SHARED, needs, needs_shared, pwgan, write_wav
+
+from processing.audio import read_audio
+from processing.voice import held_note
+from pwgan.evaluation.metrics import Analysis, compare, summarise
+from pwgan.evaluation.tracker import track_pitch
+
+MARKUP = "<img src=x onerror=document.title=1>{{7}}&"
+
+
+@pytest.mark.parametrize("hz", [65, 110, 440, 1400])
+def test_the_tracker_finds_a_known_pitch(hz):
+    assert np.abs(1200 * np.log2(track_pitch(held_note(hz, 24000, 1.0), 24000).f0[5:-5] / hz)).max() < 2
+
+
+@needs_shared
+@needs("parselmouth")
+def test_the_tracker_agrees_with_praat():
+    import parselmouth
+
+    for path in SHARED.glob("audio/dev/*"):
+        ours = track_pitch(wave := read_audio(path, 24000)[:120_000], 24000).f0
+        praat = parselmouth.Sound(wave.astype(float), 24000).to_pitch(0.01, 60, 1600)
+        theirs = np.nan_to_num([praat.get_value_at_time(step / 100) for step in range(len(ours))])
+        both = (ours > 0) & (theirs > 0)
+        assert both.sum() > 0.9 * (theirs > 0).sum() and np.mean(np.abs(ours[both] / theirs[both] - 1) < 0.03) > 0.95
+
+
+def test_each_score_measures_its_own_fault():
+    real = Analysis.of(note := held_note(220, 24000, 1.0))
+    assert all(value == 0 for name, value in compare(real, real).items() if name != "pesq")
+    assert compare(real, Analysis.of(note / 2))["mel_error_db"] == pytest.approx(6.02, abs=0.05)
+    assert compare(real, Analysis.of(held_note(220 * 2 ** (30 / 1200), 24000, 1.0)))["f0_error_cents"] == pytest.approx(
+        30, abs=1
+    )
+    assert compare(real, Analysis.of(held_note(330, 24000, 1.0)))["gross_pitch_percent"] == 100
+    noise = np.random.default_rng(0).normal(0, 0.1, 24000).astype(np.float32)
+    assert compare(real, Analysis.of(noise))["voicing_error_percent"] > 95
+    assert compare(real, Analysis.of(note + noise / 3))["periodicity_error"] > 0.05
+
+
+def test_the_interval_is_the_usual_one():
+    summary = summarise([None, *np.random.default_rng(0).normal(5, 1, 100)])
+    assert summary["clips"] == 100 and summary["high"] - summary["low"] == pytest.approx(2 * 1.96 / 10, rel=0.2)
+
+
+@pytest.fixture(scope="module")
+def evaluation(tmp_path_factory, tiny_folder):
+    folder = tmp_path_factory.mktemp("evaluation")
+    write_wav(folder / "in" / f"{MARKUP}.wav", PHRASE[:36000])
+    write_wav(folder / "in" / "tiny.wav", PHRASE[5000:5100])
+    (folder / "in" / "empty.wav").touch()
+    assert (
+        pwgan("evaluate", folder / "in", "-o", folder, "--model", "default", "--model", tiny_folder, "--no-notes") == 1
+    )
+    return folder
+
+
+def test_scores_rank_the_models_and_name_what_was_skipped(evaluation):
+    scores = json.loads((evaluation / "scores.json").read_text())
+    trained, untrained = (model["summary"]["mel_error_db"]["mean"] for model in scores["models"].values())
+    assert trained < untrained / 3 and scores["skipped"] == ["empty"]
+    assert str(evaluation) not in (evaluation / "report.html").read_text()
+
+
+@pytest.mark.skipif(
+    not (shutil.which("chromium") and shutil.which("chromedriver")), reason="needs Chromium and its driver"
+)
+def test_the_report_in_a_browser(evaluation, tmp_path):
+    from selenium import webdriver
+    from selenium.webdriver.support.wait import WebDriverWait
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    quiet = """headless disable-gpu disable-quic no-first-run disable-background-networking
+        disable-component-update disable-sync"""
+    for flag in [*quiet.split(), *(["no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else [])]:
+        options.add_argument(f"--{flag}")
+    options.add_experimental_option("prefs", {"download.default_directory": str(tmp_path)})
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+        browser.get((evaluation / "report.html").as_uri())
+        assert [title.text for title in browser.find_elements("tag name", "h3")] == [MARKUP, "tiny"]
+        assert browser.execute_script("return [...document.images].map(image => image.naturalWidth)") == [1000, 1000]
+        assert (
+            WebDriverWait(browser, 20).until(
+                lambda _: browser.execute_script("return document.getElementById('a').duration")
+            )
+            > 0
+        )
+        assert "default" not in browser.find_element("id", "trial").text
+        for choice in ("a", "b", "none", "a", "a", "b"):
+            browser.find_element("id", f"choose-{choice}").click()
+        browser.find_element("id", "save").click()
+        WebDriverWait(browser, 20).until(lambda _: (tmp_path / "ab-test.json").exists())
+        assert "default: preferred in" in browser.find_element("id", "tally").text and browser.title == "Vocoder report"
+        assert browser.get_log("browser") == []
+    first, second, third, *_ = json.loads((tmp_path / "ab-test.json").read_text())["answers"]
+    assert (first["preferred"], second["preferred"], third["preferred"]) == (first["a"], second["b"], None)

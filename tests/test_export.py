@@ -1,0 +1,136 @@
+import re
+import zipfile
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+import yaml
+from helpers import PHRASE
+
+from pwgan.deploy.export import export
+from pwgan.deploy.quantize import note_with_tail
+
+pytest.importorskip("optimum", reason="needs the export extra")
+from helpers import DATA, PHRASE_MEL, TINY, decibels, pwgan, python, read_wav, snapshot, sung, tiny, write_wav
+
+from processing.mel import MelDefinition, log_mel
+from processing.voice import held_note
+from pwgan import OnnxVocoder
+from pwgan.evaluation.tracker import track_pitch
+
+MEL = MelDefinition()
+
+
+def assert_matches(model, ours, expected):
+    if model.uses_f0:
+        assert decibels(ours, expected) < -60
+    else:
+        np.testing.assert_allclose(ours, expected, atol=1e-4, rtol=0)
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exported")
+    calibration = write_wav(tmp_path_factory.mktemp("data") / "a.wav", read_wav(DATA / "reference/features/sung.wav"))
+    write_wav(calibration.with_name("b.wav"), PHRASE)
+    python("export.py", "default", "-o", folder, "--openutau", "--int8", "--calibration", calibration.parent)
+    return folder
+
+
+@pytest.mark.parametrize("name", [*TINY, "default"])
+def test_every_generator_matches_torch_at_any_length_and_streamed(name, default_model, tmp_path, request):
+    model = default_model if name == "default" else tiny(name)
+    folder = request.getfixturevalue("exported") if name == "default" else export(model, tmp_path) or tmp_path
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    for batch, frames in ((1, 1), (3, 37), (1, 5000)):
+        mel, f0 = (values.unflatten(0, (batch, frames)) for values in sung(batch * frames))
+        noise = torch.randn(batch, frames * 128, generator=torch.Generator().manual_seed(0))
+        (ours,) = session.run(None, {"input_features": mel.numpy(), "f0": f0.numpy(), "noise": noise.numpy()})
+        assert_matches(model, ours, model(mel, f0=f0, noise=noise))
+    first, second = (session.run(None, {"input_features": PHRASE_MEL[None, :20].numpy()})[0] for _ in range(2))
+    assert first.shape == (1, 2560) and np.array_equal(first, second) != model.uses_noise
+    if model.can_stream:
+        runtime, (mel, f0) = OnnxVocoder(folder / "model.onnx"), sung(90)
+        for size in (1, 7, 200):
+            pieces = runtime.stream(zip(mel.split(size), f0.split(size), strict=True), seed=5)
+            assert_matches(model, np.concatenate(list(pieces)), model(mel, f0=f0, seed=5))
+
+
+def test_ten_minutes_do_not_drift(tmp_path):
+    export(model := tiny("harmonic"), tmp_path)
+    mel, f0 = sung(112_500)
+    ours = OnnxVocoder(tmp_path / "model.onnx")(mel.numpy(), f0.numpy(), seed=0)
+    assert decibels(ours[-24000:], model(mel, f0=f0, seed=0)[-24000:]) < -60
+
+
+def test_the_command_imports_neither_torch_nor_transformers(exported, tmp_path):
+    output = python(
+        "-X",
+        "importtime",
+        "-m",
+        "pwgan",
+        "synthesize",
+        write_wav(tmp_path / "a.wav"),
+        "-o",
+        tmp_path / "onnx",
+        "--model",
+        exported / "model.onnx",
+    )
+    assert not re.search(r"\| +(torch|transformers)$", output, re.MULTILINE)
+    assert pwgan("synthesize", tmp_path / "a.wav", "-o", tmp_path / "torch") == 0
+    assert decibels(read_wav(tmp_path / "onnx/a.wav"), read_wav(tmp_path / "torch/a.wav")) < -30
+
+
+def test_the_cards_snippet_runs_and_its_credits_follow(exported, monkeypatch):
+    monkeypatch.chdir(exported)
+    card, names = (exported / "README.md").read_text(), {}
+    exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], names)
+    assert names["waveform"].shape == (1, 12800) and "CC BY-SA" in card
+
+
+def test_int8_is_half_the_size_and_keeps_a_note_and_its_tail_clean(exported):
+    assert (exported / "model_quantized.onnx").stat().st_size <= (exported / "model.onnx").stat().st_size / 2
+    mel = note_with_tail(MEL)
+    exact, int8 = (OnnxVocoder(exported / name)(mel, seed=0) for name in ("model.onnx", "model_quantized.onnx"))
+    assert (
+        track_pitch(int8, 24000).harmonics_to_noise[10:70].mean()
+        > track_pitch(exact, 24000).harmonics_to_noise[10:70].mean() - 3
+    )
+    assert int8[-3000:].std() == pytest.approx(exact[-3000:].std(), rel=0.1)
+    streamed = OnnxVocoder(exported / "model_streaming_quantized.onnx")(mel, seed=0)
+    assert MEL.distance_db(mel, log_mel(streamed, MEL)) < MEL.distance_db(mel, log_mel(exact, MEL)) + 0.1
+
+
+def test_a_failed_check_or_gate_replaces_nothing(recordings, tmp_path, monkeypatch, capsys):
+    export(tiny("noise"), tmp_path / "out")
+    before, command = snapshot(tmp_path / "out"), ["export", DATA / "noise_model", "-o", tmp_path / "out"]
+    monkeypatch.setattr("pwgan.deploy.quantize.MAX_DISTANCE_DB", 1e-6)
+    monkeypatch.setattr("pwgan.deploy.quantize.MAX_GROUPS", 2)
+    assert pwgan(*command, "--int8", "--calibration", recordings) == 1 and "int8" in capsys.readouterr().err
+    monkeypatch.setattr("pwgan.deploy.export.MAX_ERROR", 1e-12)
+    assert pwgan(*command) == 1 and "from torch" in capsys.readouterr().err
+    assert snapshot(tmp_path / "out") == before
+
+
+def test_another_exports_streaming_graph_is_not_used(tmp_path):
+    export(model := tiny("noise"), tmp_path / "a")
+    export(tiny("causal"), tmp_path / "b")
+    (tmp_path / "b/model_streaming.onnx").replace(tmp_path / "a/model_streaming.onnx")
+    assert_matches(model, OnnxVocoder(tmp_path / "a/model.onnx")(PHRASE_MEL.numpy(), seed=0), model(PHRASE_MEL, seed=0))
+
+
+@pytest.mark.parametrize("cents", [-50, -25, 0, 25, 50])
+def test_the_openutau_package_holds_a_note_and_follows_f0(exported, cents):
+    with zipfile.ZipFile(exported / "pwgan_default.oudep") as package:
+        about, vocoder = (yaml.safe_load(package.read(name)) for name in ("oudep.yaml", "vocoder.yaml"))
+        session = onnxruntime.InferenceSession(package.read(vocoder["model"]))
+    assert about["id"] == about["name"] == "pwgan_default"
+    assert (vocoder["pitch_controllable"], vocoder["mel_base"], vocoder["hop_size"]) == (False, "10", 128)
+    assert [slot.name for slot in session.get_inputs()] == ["mel", "f0"]
+    mel, hz = log_mel(held_note(220, 24000, 2.0), MEL)[None], 220 * 2 ** (cents / 1200)
+    (wave,) = session.run(None, {"mel": mel, "f0": np.full(mel.shape[:2], hz, np.float32)})
+    fundamental = np.abs(np.fft.rfft(wave[0] * np.hanning(wave.shape[1]), 480_000))[:6000].argmax() / 20
+    assert abs(1200 * np.log2(fundamental / hz)) < 2
+    if abs(cents) <= 25:  # further out, the passes pull the upper harmonics back to the mel's
+        assert abs(1200 * np.log2(np.median(track_pitch(wave[0], 24000).f0) / hz)) < 10

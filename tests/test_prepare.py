@@ -1,0 +1,131 @@
+import io
+import json
+import shutil
+
+import datasets
+import numpy as np
+import pyarrow as pa
+import pytest
+import soundfile
+from helpers import CORPUS, PHRASE, SHARED, needs_shared, pwgan, snapshot, write_wav
+
+from processing import dump
+from processing.corpus import dev_ids
+from processing.mel import MelDefinition
+from pwgan import load_corpus
+
+
+def ids(splits):
+    return {name: list(rows["utt_id"]) for name, rows in splits.items()}
+
+
+@needs_shared
+def test_prepare_reproduces_the_recipes_dump(tmp_path):
+    assert pwgan("prepare", CORPUS, "-o", tmp_path) == 0
+    reference = SHARED / "reference" / "dump"
+    for path in reference.rglob("*.npy"):
+        ours, theirs = np.load(tmp_path / path.relative_to(reference)), np.load(path)
+        assert ours.shape == theirs.shape and ours.dtype == theirs.dtype
+        if "9002000004" not in path.name:
+            np.testing.assert_allclose(ours, theirs, atol=1e-4 if "raw" in path.parts else 3e-4, rtol=0)
+        elif "wave" in path.name:  # resampled, and the recipe fills its last sample with zero
+            assert np.sort(np.abs(ours - theirs))[-2] < 0.03
+    for path in reference.rglob("metadata.jsonl"):
+        for ours, theirs in zip(
+            dump.read_metadata(tmp_path / path.relative_to(reference)), dump.read_metadata(path), strict=True
+        ):
+            assert all(ours[key] == value for key, value in theirs.items() if key not in ("feats", "wave"))
+
+
+@pytest.mark.parametrize("inside", ["", "segments"])
+def test_opencpop_has_the_recipes_splits_however_its_lists_are_saved(inside, tmp_path):
+    corpus = shutil.copytree(CORPUS, tmp_path / "corpus")
+    for path in corpus.rglob("*.txt"):
+        path.write_bytes(b"\xef\xbb\xbf\r\n" + path.read_bytes().replace(b"\n", b"  \r\n\r\n"))
+    splits, skipped = load_corpus(corpus / inside)
+    assert ids(splits) == {"train": ["9001000001", "9001000002"], "dev": ["9002000003"], "test": ["9002000004"]}
+    assert len(skipped) == 105
+
+
+def test_a_dump_has_relative_paths_training_statistics_and_f0(recordings, tmp_path):
+    np.save(recordings / "take 0.f0.npy", np.full(141, 333.0))
+    assert pwgan("prepare", recordings, "-o", tmp_path / "dump") == 0
+    moved = (tmp_path / "dump").rename(tmp_path / "moved")
+    rows = {
+        row["utt_id"]: row
+        for split in ("train", "dev")
+        for row in dump.read_metadata(moved / split / "raw" / dump.METADATA)
+    }
+    assert str(tmp_path) not in (moved / "train/norm/metadata.jsonl").read_text()
+    normalised = np.concatenate(
+        [np.load(row["feats"]) for row in dump.read_metadata(moved / "train/norm/metadata.jsonl")]
+    )
+    np.testing.assert_allclose([normalised.mean(0) + 1, normalised.std(0)], 1, atol=1e-4)
+    np.testing.assert_allclose(np.load(rows["take 0"]["f0"]), 333, rtol=1e-6)
+    assert np.median(np.load(rows["take 4"]["f0"])[50:]) == pytest.approx(440, rel=0.02)
+    assert (moved / "alignment.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_bad_clips_are_counted_and_named_and_short_ones_kept(recordings, tmp_path, capsys):
+    (recordings / "empty.wav").touch()
+    (recordings / "notes.txt").write_text("hello")
+    (recordings / "._take 0.wav").write_bytes(b"\0\5\x16")
+    (recordings / "cut.flac").write_bytes(write_wav(tmp_path / "whole.flac").read_bytes()[:60])
+    write_wav(recordings / "silent.wav", np.zeros(5000))
+    write_wav(recordings / "nan.wav", np.full(5000, np.nan), subtype="FLOAT")
+    write_wav(recordings / "short.wav", PHRASE[5000:5100])
+    assert pwgan("prepare", recordings, "-o", tmp_path / "dump") == 0
+    said = capsys.readouterr().err
+    assert "Skipped 6" in said and all(
+        name in said for name in ("empty.wav", "notes.txt", "._take", "cut.flac", "silent.wav", "nan.wav")
+    )
+    assert len(list(tmp_path.glob("dump/*/raw/short_feats.npy"))) == 1
+    assert (
+        pwgan("train", "--data", recordings, "-o", tmp_path / "run", "--max-steps", 2, "--set", "pitch_batch_size=4")
+        == 0
+    )
+    assert "not finite" not in capsys.readouterr().err
+
+
+def test_the_cache_follows_the_files_and_the_mel(recordings):
+    def state(definition=None):
+        rows = load_corpus(recordings, definition)[0]["train"]
+        return rows[0]["feats"], sum(rows["num_frames"])
+
+    first = state()
+    assert state() == first and state(MelDefinition(fmin=80))[0] != first[0]
+    for path in recordings.iterdir():
+        write_wav(path, PHRASE[:6400])
+    assert state()[1] == 4 * 51
+
+
+def test_the_dev_split_is_small_and_stable():
+    names = [f"clip{number}" for number in range(100)]
+    assert len(dev := dev_ids(names)) == 4 and dev_ids(names[::-1]) == dev
+    assert len(dev_ids([*names, "one more"]) & dev) >= 3 and dev_ids(["alone"]) == set()
+
+
+def test_a_hugging_face_dataset_of_audio(tmp_path):
+    def encoded(start):
+        soundfile.write(file := io.BytesIO(), PHRASE[start : start + 16000], 48000, format="FLAC")
+        return {"bytes": file.getvalue(), "path": "a.flac"}
+
+    info = datasets.DatasetInfo(features=datasets.Features({"sound": datasets.Audio()}))
+    tables = {name: pa.table({"sound": [encoded(0), encoded(9000)]}) for name in ("train", "validation")}
+    datasets.DatasetDict({name: datasets.Dataset(table, info) for name, table in tables.items()}).save_to_disk(
+        tmp_path / "saved"
+    )
+    assert pwgan("prepare", tmp_path / "saved", "-o", tmp_path / "dump") == 0
+    rows = [json.loads(line) for line in (tmp_path / "dump/dev/raw/metadata.jsonl").read_text().splitlines()]
+    assert [row["num_frames"] for row in rows] == [63, 63]
+    arrays = datasets.Dataset.from_dict({"audio": [{"array": PHRASE[:6400].tolist(), "sampling_rate": 12000}]})
+    assert load_corpus(arrays)[0]["train"][0]["num_frames"] == 101
+
+
+def test_prepare_repeats_exactly_and_never_replaces_other_files(recordings, tmp_path, capsys):
+    assert pwgan("prepare", recordings, "-o", tmp_path / "dump") == 0
+    first = snapshot(tmp_path / "dump")
+    assert pwgan("prepare", recordings, "-o", tmp_path / "dump") == 0 and snapshot(tmp_path / "dump") == first
+    mine = write_wav(tmp_path / "mine/train/raw/precious.wav")
+    assert pwgan("prepare", recordings, "-o", tmp_path / "mine") == 1
+    assert mine.exists() and "precious.wav" in capsys.readouterr().err

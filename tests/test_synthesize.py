@@ -1,0 +1,187 @@
+import json
+import math
+import shutil
+
+import librosa
+import numpy as np
+import pytest
+import soundfile
+import soxr
+from helpers import PHRASE, PHRASE_MEL, decibels, needs, pwgan, python, read_wav, write_wav
+
+from processing.audio import read_audio
+from processing.mel import MelDefinition, log_mel
+
+MEL = PHRASE_MEL[:150].numpy()
+
+
+@pytest.fixture
+def render(tmp_path, tiny_folder):
+    """Save a mel, synthesise it, and return the float waveform, or None on failure."""
+
+    def run(mel, *flags, f0=None, model=tiny_folder):
+        np.save(tmp_path / "clip.npy", mel)
+        if f0 is not None:
+            np.save(tmp_path / "clip.f0.npy", f0)
+        failed = pwgan("synthesize", tmp_path / "clip.npy", "-o", tmp_path / "out", "--model", model, "--float", *flags)
+        return None if failed else read_wav(tmp_path / "out" / "clip.wav")
+
+    return run
+
+
+def test_a_recording_comes_back_as_itself(tmp_path, capsys):
+    assert pwgan("synthesize", write_wav(tmp_path / "a.flac", PHRASE), "-o", tmp_path / "out") == 0
+    assert (
+        MelDefinition().distance_db(PHRASE_MEL.numpy(), log_mel(read_wav(tmp_path / "out/a.wav"), MelDefinition()))
+        < 1.2
+    )
+    assert "real-time factor" in capsys.readouterr().err
+
+
+def test_the_demo(tmp_path):
+    assert pwgan("demo", "-o", tmp_path) == 0
+    assert read_wav(tmp_path / "demo.wav").std() == pytest.approx(PHRASE.std(), rel=0.1)
+    assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_help_imports_no_torch():
+    assert "torch" not in python("-X", "importtime", "-m", "pwgan", "--help").replace("torch's", "")
+
+
+@pytest.mark.parametrize(
+    ("name", "subtype", "rate", "channels"),
+    [
+        ("a.wav", "PCM_U8", 8000, 1),
+        ("b.WAV", "PCM_16", 44100, 2),
+        ("c d.e.wav", "PCM_24", 192000, 6),
+        ("歌.wav", "PCM_32", 48000, 3),
+        ("f.wav", "FLOAT", 24000, 2),
+        ("g.Flac", "PCM_24", 96000, 2),
+        ("h.ogg", "VORBIS", 32000, 2),
+        ("i.mp3", "MPEG_LAYER_III", 44100, 2),
+    ],
+)
+def test_any_recording_gives_its_decoded_samples(name, subtype, rate, channels, tmp_path, monkeypatch):
+    monkeypatch.setattr("processing.audio.BLOCK_VALUES", 5000)
+    wave = soxr.resample(PHRASE[:12000], 24000, rate)[:, None] * np.linspace(0.3, 1, channels)
+    decoded = soundfile.read(path := write_wav(tmp_path / name, wave, rate, subtype=subtype), always_2d=True)[0].mean(1)
+    assert decibels(read_audio(path, 24000), librosa.resample(decoded, orig_sr=rate, target_sr=24000)) < -90
+
+
+def test_bad_files_are_named_and_the_others_written(tmp_path, tiny_folder, capsys):
+    folder = write_wav(tmp_path / "in" / "good.wav").parent
+    (folder / "empty.wav").touch()
+    (folder / "cut.npy").write_bytes(b"\x93NUMPY\x01")
+    (folder / "._good.wav").write_bytes(b"\0\5")
+    write_wav(folder / "nan.wav", np.full(900, np.nan), subtype="FLOAT")
+    write_wav(folder / "slow.wav", rate=10)
+    np.save(folder / "objects.npy", np.array([{}]))
+    assert pwgan("synthesize", folder, tmp_path / "absent.wav", "-o", tmp_path / "out", "--model", tiny_folder) == 1
+    errors = capsys.readouterr().err
+    assert all(name in errors for name in ("empty.wav", "cut.npy", "nan.wav", "slow.wav", "objects.npy", "absent.wav"))
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["good.wav"]
+
+
+def test_outputs_overwrite_neither_each_other_nor_inputs(tmp_path, tiny_folder, capsys):
+    inputs = [write_wav(tmp_path / "in" / name) for name in ("a.wav", "A.flac", "sub/a.wav", "a-2.wav")]
+    assert pwgan("synthesize", *inputs, "-o", tmp_path / "out", "--model", tiny_folder) == 0
+    assert len({path.name.lower() for path in (tmp_path / "out").iterdir()}) == 4
+    before = inputs[0].read_bytes()
+    (tmp_path / "link").symlink_to(tmp_path / "in")
+    assert pwgan("synthesize", inputs[0], "-o", tmp_path / "link", "--model", tiny_folder) == 1
+    assert inputs[0].read_bytes() == before and "overwrite an input" in capsys.readouterr().err
+
+
+def test_an_id_cannot_leave_the_output_folder(tmp_path, tiny_folder):
+    np.save(tmp_path / "m.npy", MEL)
+    rows = [json.dumps({"utt_id": name, "feats": "m.npy"}) for name in ("../x", str(tmp_path / "y"), "..")]
+    (tmp_path / "metadata.jsonl").write_bytes(("\ufeff" + "  \r\n\r\n".join(rows)).encode())
+    assert pwgan("synthesize", tmp_path / "metadata.jsonl", "-o", tmp_path / "out", "--model", tiny_folder) == 0
+    assert [path.parent.name for path in tmp_path.rglob("*.wav")] == ["out"] * 3
+
+
+def test_loud_output_is_turned_down_and_never_wraps(tmp_path):
+    loud = write_wav(tmp_path / "loud.wav", PHRASE[:24000] * 10, subtype="FLOAT")
+    for folder, flags in (("int", []), ("float", ["--float"])):
+        assert pwgan("synthesize", loud, "-o", tmp_path / folder, *flags) == 0
+    exact = read_wav(tmp_path / "float/loud.wav")
+    assert np.abs(exact).max() > 2
+    np.testing.assert_allclose(read_wav(tmp_path / "int/loud.wav"), exact / np.abs(exact).max(), atol=1e-4)
+
+
+def test_mels_as_users_save_them(render):
+    clean = render(MEL)
+    for mel in (MEL.T, np.asfortranarray(MEL), MEL.astype(np.float64), MEL[None], MEL.T[None], MEL.astype(">f4")):
+        np.testing.assert_array_equal(render(mel), clean)
+    assert decibels(render(MEL.astype(np.float16)), clean) < -50
+    for base, factor in (("e", math.log(10)), ("2", math.log2(10)), ("db", 20)):
+        np.testing.assert_array_equal(render(MEL.astype(np.float64) * factor, "--log-base", base), clean)
+
+
+@pytest.mark.parametrize(
+    ("mel", "cause"),
+    [
+        (MEL * math.log(10), "natural-log"),
+        (MEL * 20, "decibel"),
+        ((MEL - MEL.mean(0)) / MEL.std(0), "normalised"),
+        ((MEL - MEL.min()) / np.ptp(MEL) * 8 - 4, "[-4, 4]"),
+        (10**MEL, "linear"),
+        (MEL[:, :64], "80 mel bins"),
+        (np.where(MEL < -4, -np.inf, MEL), "infinity"),
+        (np.stack([MEL, MEL]), "[frames, 80]"),
+    ],
+)
+def test_a_wrong_mel_is_refused_with_its_likely_cause(mel, cause, render, capsys):
+    assert render(mel) is None
+    assert cause in (error := capsys.readouterr().err) and "clip.npy" in error
+
+
+def test_f0_with_gaps_or_off_by_a_frame_gives_the_clean_result(render, capsys):
+    clean, gaps = np.full(150, 221.0), np.arange(150) % 40 < 9
+    expected = render(MEL, f0=clean, model="default")
+    assert not np.array_equal(render(MEL, f0=clean + 2, model="default"), expected)
+    for f0 in (
+        np.where(gaps, 0, clean),
+        np.where(gaps, np.nan, clean),
+        clean[:-2],
+        np.r_[clean, 221.0],
+        clean[:, None],
+    ):
+        np.testing.assert_array_equal(render(MEL, f0=f0, model="default"), expected)
+    for f0, cause in ((clean[:75], "75 frames"), (np.log(clean), "log F0"), (-clean, "Hz"), (clean * np.inf, "Hz")):
+        assert render(MEL, f0=f0, model="default") is None
+        assert cause in (error := capsys.readouterr().err) and "clip.f0.npy" in error
+
+
+@pytest.mark.parametrize("model", ["griffin-lim", pytest.param("world", marks=needs("pyworld"))])
+def test_the_baselines(model, tmp_path):
+    assert pwgan("synthesize", write_wav(tmp_path / "a.wav"), "-o", tmp_path / "out", "--model", model) == 0
+    ours = log_mel(read_wav(tmp_path / "out/a.wav"), MelDefinition())
+    assert MelDefinition().distance_db(MEL[:90], ours) < {"griffin-lim": 2, "world": 5}[model]
+
+
+def test_world_says_what_it_needs(render, capsys):
+    assert render(MEL, model="world") is None
+    assert "recording" in (error := capsys.readouterr().err) or ".[world]" in error
+
+
+def test_user_errors_are_one_message(tmp_path, tiny_folder, capsys):
+    wav, broken = write_wav(tmp_path / "a.wav"), shutil.copytree(tiny_folder, tmp_path / "broken")
+    (broken / "model.safetensors").write_bytes(b"cut")
+    (tmp_path / "x.onnx").write_bytes(b"cut")
+    for flags, cause in (
+        (["--model", tmp_path / "absent"], "no such model"),
+        (["--model", broken], "damaged"),
+        (["--model", tmp_path / "x.onnx"], "x.onnx"),
+        (["--device", "cuda:99"], "not available"),
+        (["--high-pass", "20000"], "--high-pass"),
+        (["-o", wav], "a.wav"),
+    ):
+        assert pwgan("synthesize", wav, "-o", tmp_path / "out", *flags) == 1
+        assert cause in (error := capsys.readouterr().err) and error.count("\n") == 1
+
+
+def test_a_clip_past_the_limit_is_refused_without_being_read(tmp_path, tiny_folder, capsys):
+    np.lib.format.open_memmap(tmp_path / "huge.npy", "w+", np.float32, (20_000_000, 80))  # sparse on disk
+    assert pwgan("synthesize", tmp_path / "huge.npy", "-o", tmp_path / "out", "--model", tiny_folder) == 1
+    assert "limit of 2 hours" in capsys.readouterr().err

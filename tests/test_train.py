@@ -1,0 +1,333 @@
+import json
+import re
+import shutil
+import signal
+import socket
+import time
+
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    CORPUS,
+    DATA,
+    PHRASE,
+    PHRASE_MEL,
+    SHARED,
+    needs_shared,
+    pwgan,
+    python,
+    sets,
+    start,
+    tiny_training,
+    write_wav,
+)
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from modeling_pwgan.spectral import Spectral
+from processing.files import locked
+from processing.mel import MelDefinition, log_mel
+from pwgan import DEFAULT_MODEL, PWGanDiscriminator, PWGanModel
+from pwgan.evaluation.tracker import track_pitch
+from pwgan.model_folder import load_model
+from pwgan.training import checkpoints, step
+from pwgan.training.augmentation import make_batch
+from pwgan.training.clips import DataSource, load_data
+from pwgan.training.config import OptimizerConfig, build_config, learning_rate, read_preset, read_settings
+from pwgan.training.crops import CropSampler
+
+NOISE, SINGING = tiny_training("noise", "opencpop"), tiny_training("harmonic", "singing")
+
+
+def train(data, run, *flags):
+    return pwgan("train", "--data", data, "-o", run, *flags)
+
+
+def last_checkpoint(run):
+    return checkpoints.list_checkpoints(run)[-1]
+
+
+def logged(run):
+    return EventAccumulator(str(run / "logs"), {"scalars": 0}).Reload()
+
+
+def curve(run, name):
+    return [event.value for event in logged(run).Scalars(name)]
+
+
+@pytest.mark.parametrize(
+    ("name", "preset"),
+    [
+        ("noise", "opencpop"),
+        ("harmonic_stack", "singing"),
+        ("hifigan", "hifigan_v1"),
+        ("melgan", "mb_melgan"),
+        ("style_melgan", "style_melgan"),
+        ("vocos", "vocos"),
+    ],
+)
+def test_every_generator_learns_and_then_meets_its_discriminator(name, preset, recordings, tmp_path):
+    steps = 90 if name == "melgan" else 30  # its output starts under the loss's floor
+    flags = sets(log_every=1, discriminator_start=steps - 3, loss__adversarial=1, generator_optimizer__warmup_steps=0)
+    flags += [*tiny_training(name, preset), "--learning-rate", 2e-3, "--max-steps", steps]
+    assert train(recordings, tmp_path, *flags) == 0
+    totals = curve(tmp_path, "generator/total")
+    assert np.mean(totals[-10:-2]) < np.mean(totals[:4]) and len(curve(tmp_path, "discriminator/total")) == 2
+    assert logged(tmp_path).Tags()["audio"] and logged(tmp_path).Tags()["images"]
+    assert (tmp_path / "discriminator" / "model.safetensors").exists()
+    saved, latest = load_model(str(tmp_path)), checkpoints.load_generator(last_checkpoint(tmp_path))
+    assert torch.equal(saved(PHRASE_MEL[:9], seed=0), latest(PHRASE_MEL[:9], seed=0))
+
+
+@pytest.mark.parametrize(
+    "flags", [NOISE, SINGING, tiny_training("hifigan", "hifigan_v1")], ids=["noise", "harmonic", "hifigan"]
+)
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_stopped_and_resumed_runs_end_bit_identical(flags, number, recordings, tmp_path, monkeypatch, capsys):
+    flags = [*flags, "--max-steps", 7, *sets(discriminator_start=3, loss__adversarial=1, gradient_accumulation=2)]
+    assert train(recordings, tmp_path / "straight", *flags) == 0
+
+    def interrupted(state, batches):
+        if state.step in (1, 4):
+            signal.raise_signal(number)
+        return step.train_step(state, batches)
+
+    monkeypatch.setattr("pwgan.training.loop.train_step", interrupted)
+    assert train(recordings, tmp_path / "stopped", *flags) == 128 + number
+    moved = (tmp_path / "stopped").rename(tmp_path / "moved")
+    assert [train(recordings, moved, *flags) for _ in range(2)] == [128 + number, 0]
+    assert re.findall(r"Resuming from step (\d+)", capsys.readouterr().err) == ["2", "5"]
+    assert last_checkpoint(moved).read_bytes() == last_checkpoint(tmp_path / "straight").read_bytes()
+
+
+def test_a_changed_setting_is_applied_or_refused(recordings, tmp_path, capsys):
+    assert train(recordings, tmp_path, *NOISE, "--max-steps", 2) == 0
+    assert train(recordings, tmp_path, *NOISE, "--max-steps", 4, "--learning-rate", 0.25) == 0
+    assert curve(tmp_path, "generator/learning_rate")[-1] == 0.25
+    for flags, cause in (
+        (sets(model__layers=4), "model.layers"),
+        (sets(features__fmin=80), "features.fmin"),
+        (["--from", "default"], "--from"),
+    ):
+        assert train(recordings, tmp_path, *NOISE, *flags) == 1 and cause in capsys.readouterr().err
+
+
+def test_a_non_finite_loss_never_steps_or_saves(recordings, tmp_path, monkeypatch, capsys):
+    assert train(recordings, tmp_path, *NOISE, "--max-steps", 2) == 0
+    good = last_checkpoint(tmp_path)
+    monkeypatch.setattr("pwgan.training.losses.stft_loss", lambda fake, *_: (fake.sum() * torch.nan, fake.sum()))
+    assert train(recordings, tmp_path, "--max-steps", 100, "--save-every", 1) == 1
+    assert last_checkpoint(tmp_path) == good and "not finite" in capsys.readouterr().err
+
+
+def test_a_time_limit_drives_the_schedule(recordings, tmp_path):
+    assert (
+        train(
+            recordings,
+            tmp_path,
+            *SINGING,
+            "--max-minutes",
+            0.15,
+            *sets(log_every=1, generator_optimizer__warmup_steps=0),
+        )
+        == 0
+    )
+    rates = curve(tmp_path, "generator/learning_rate")
+    assert rates[0] == pytest.approx(3e-3) and rates[-1] < rates[0] / 2
+
+
+def test_schedules():
+    recipe = build_config(read_preset("opencpop")).generator_optimizer
+    assert [learning_rate(recipe, updates, 0) for updates in (0, 199_999, 200_000)] == [1e-4, 1e-4, 5e-5]
+    config = OptimizerConfig(learning_rate=1, warmup_steps=3, milestones=[10, 20], gamma=0.1)
+    assert [learning_rate(config, updates, 0) for updates in (0, 3, 10, 20)] == pytest.approx([0.25, 1, 0.1, 0.01])
+
+
+def test_the_recipes_yaml_gives_the_presets_optimisers_and_losses():
+    settings = read_settings(DATA / "reference/paddle-pwgan/default.yaml")
+    theirs, ours = (
+        build_config({key: value for key, value in settings.items() if key != "preset"}),
+        build_config(read_preset("opencpop")),
+    )
+    for name in ("generator_optimizer", "discriminator_optimizer", "loss", "definition"):
+        assert getattr(theirs, name) == getattr(ours, name)
+
+
+def test_yaml_as_users_save_it(recordings, tmp_path, capsys):
+    (path := tmp_path / "settings.yaml").write_bytes(
+        b"\xef\xbb\xbf\r\ngenerator_optimizer: \t\r\n\r\n  learning_rate: 1e-4  \r\nmax_steps: 1e3\r\n"
+    )
+    assert (
+        config := build_config(read_settings(path))
+    ).generator_optimizer.learning_rate == 1e-4 and config.max_steps == 1000
+    bomb = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+    for text, cause in (
+        ("batchsize: 3", "did you mean `batch_size`"),
+        ("model: {layer: 3}", "did you mean `model.layers`"),
+        ("batch_size: many", "whole number"),
+        ("batch_size: 0", "batch_size"),
+        ("seed: 1\nseed: 2", "again"),
+        ("seed: [", "not valid YAML"),
+        (bomb, "limited"),
+    ):
+        path.write_text(text)
+        assert train(recordings, tmp_path / "run", "--config", path) == 1
+        assert cause in (error := capsys.readouterr().err) and "settings.yaml" in error
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_crops_keep_mel_wave_and_f0_aligned(fresh, recordings):
+    definition, config = MelDefinition(), build_config({"crop_frames": 60, "augment": {"speed": 1}})
+    sampler = CropSampler(load_data(DataSource(str(recordings)), definition, True).train, config, definition, 2, fresh)
+    batch = make_batch(sampler[5], config.augment, Spectral.of(definition), sampler.margin, 2)
+    assert batch.mel.shape == (8, 64, 80) and batch.wave.shape == (8, 60 * 128)
+    for mel, wave, f0 in zip(batch.mel.numpy(), batch.wave.numpy(), batch.f0.numpy(), strict=True):
+        assert definition.distance_db(mel[4:-4], log_mel(wave, definition)[2:]) < 0.01
+        assert track_pitch(wave, 24000).f0[16] == pytest.approx(f0[30], rel=0.03)
+
+
+def test_crops_can_avoid_silence(tmp_path):
+    write_wav(tmp_path / "a.wav", np.r_[PHRASE[:24000], np.zeros(24000)])
+    clips, silent = load_data(DataSource(str(tmp_path)), MelDefinition(), False).train, []
+    for avoid in (False, True):
+        config = build_config({"crop_frames": 16, "batch_size": 60, "avoid_silence": avoid})
+        silent.append(int((~CropSampler(clips, config, MelDefinition(), 0, False)[0].wave.any(1)).sum()))
+    assert silent[0] > 15 and silent[1] <= 1
+
+
+def test_singing_starts_from_the_bundled_model_where_the_mel_fits(recordings, tmp_path):
+    name, brief = "pitch_head.network.first.weight", ["--max-steps", 1, "--set", "pitch_batch_size=4"]
+    bundled = load_file(f"{DEFAULT_MODEL}/model.safetensors")[name]
+    for run, flags, inherits in (
+        ("a", [], True),
+        ("b", ["--from", "scratch"], False),
+        ("c", sets(features__fmin=80), False),
+    ):
+        assert train(recordings, tmp_path / run, *brief, *flags) == 0
+        assert torch.allclose(load_file(tmp_path / run / "model.safetensors")[name], bundled, atol=1e-3) == inherits
+        assert ("CC BY-SA" in (tmp_path / run / "README.md").read_text()) == inherits
+
+
+def test_fine_tuning_without_a_discriminator_on_predicted_mels(recordings, tiny_folder, tmp_path, capsys):
+    assert pwgan("prepare", recordings, "-o", tmp_path / "dump") == 0
+    (mels := tmp_path / "predicted").mkdir()
+    for path in tmp_path.glob("dump/*/raw/*_feats.npy"):
+        np.save(mels / path.name.replace("_feats", ""), np.load(path)[:-1] - 0.1)
+    flags = ["--from", tiny_folder, "--max-steps", 3, "--batch-size", 2, *sets(discriminator_start=0)]
+    assert train(tmp_path / "dump", tmp_path / "plain", *flags) == 0
+    assert train(tmp_path / "dump", tmp_path / "tuned", *flags, "--mels", mels) == 0
+    assert curve(tmp_path / "plain", "generator/stft") != curve(tmp_path / "tuned", "generator/stft")
+    before, after = PWGanModel.from_pretrained(tiny_folder), PWGanModel.from_pretrained(tmp_path / "tuned")
+    assert (
+        after.config.mean == before.config.mean
+        and 0 < (after.stack.conv.weight - before.stack.conv.weight).abs().max() < 0.01
+    )
+    assert PWGanDiscriminator.from_pretrained(tmp_path / "tuned")(torch.zeros(99)).shape == (99,)
+    for path in mels.iterdir():
+        np.save(path, np.load(path) * 2.3)
+    assert train(tmp_path / "dump", tmp_path / "wrong", *flags, "--mels", mels) == 1
+    assert "other settings" in capsys.readouterr().err
+
+
+@needs_shared
+def test_the_recipes_dump_trains_as_it_is_with_the_full_preset(tmp_path):
+    assert train(SHARED / "reference/dump", tmp_path, "--preset", "opencpop", "--max-steps", 1, "--batch-size", 1) == 0
+    stored = np.load(SHARED / "reference/dump/train/feats_stats.npy")
+    np.testing.assert_allclose(json.loads((tmp_path / "config.json").read_text())["scale"], stored[1], atol=1e-5)
+
+
+def test_mixed_precision_and_loader_processes(recordings, tmp_path):
+    flags = ["--data", recordings, *SINGING, "--max-steps", 3]
+    python("-m", "pwgan", "train", *flags, "-o", tmp_path / "a", "--mixed-precision", "bf16", "--num-workers", 1)
+    assert pwgan("train", *flags, "-o", tmp_path / "b", "--ngpu", 0) == 0
+    ours, exact = (curve(tmp_path / run, "generator/total")[0] for run in "ab")
+    assert ours != exact and ours == pytest.approx(exact, rel=0.01)
+
+
+def test_output_folders_are_protected(recordings, tiny_folder, tmp_path, capsys):
+    with locked(tmp_path / "busy"):
+        assert train(recordings, tmp_path / "busy", *NOISE) == 1 and "another run" in capsys.readouterr().err
+    (shutil.copytree(tiny_folder, tmp_path / "model") / "logs").mkdir()
+    assert (
+        train(recordings, tmp_path / "model", *NOISE, "--max-steps", 1) == 1
+        and "overwritten" in capsys.readouterr().err
+    )
+
+
+def test_a_name_with_markup_stays_text_in_the_card(recordings, tmp_path):
+    corpus = recordings.rename(tmp_path / "<img src=x>|[a](b)")
+    assert train(corpus, run := tmp_path / "```'<b>", *NOISE, "--max-steps", 1) == 0
+    card = (run / "README.md").read_text()
+    assert "<" not in card and "[a]" not in card and card.count("```") == 2 and str(tmp_path) not in card
+
+
+def test_a_real_sigterm_saves_first(recordings, tmp_path):
+    process = start("-m", "pwgan", "train", "--data", recordings, "-o", tmp_path / "run", *NOISE, "--save-every", 2)
+    while not checkpoints.list_checkpoints(tmp_path / "run") and process.poll() is None:
+        time.sleep(0.1)
+    process.terminate()
+    stopped_at = int(re.search(r"Stopped and saved at step (\d+)", process.communicate(timeout=120)[0])[1])
+    assert checkpoints.read_header(last_checkpoint(tmp_path / "run"))["step"] == stopped_at
+
+
+def test_accelerate_trains_pushes_and_the_cards_snippet_runs(hub, tmp_path):
+    flags = [
+        "--data",
+        CORPUS,
+        "--output-dir",
+        tmp_path / "run",
+        *NOISE,
+        "--max-steps",
+        3,
+        "--push-to-hub",
+        "org/pwgan-opencpop",
+    ]
+    python("-m", "accelerate.commands.launch", "--cpu", "train.py", *flags, env=hub.env)
+    files = hub.repositories["org/pwgan-opencpop"]
+    assert hub.private["org/pwgan-opencpop"] and not any(
+        name.startswith(("checkpoints", "logs", ".")) for name in files
+    )
+    snippet = re.search(r"```python\n(.*?)```", files["README.md"].decode(), re.DOTALL)[1]
+    assert "'org/pwgan-opencpop'" in snippet
+    assert python("-c", f"{snippet}\nprint(list(waveform.shape))", env=hub.env, cwd=tmp_path).endswith("[1, 24064]\n")
+
+
+TWO_PROCESSES = """
+import os, sys, torch
+from pwgan import cli
+from pwgan.training import loop, step
+
+def spy(state, batches):
+    values = step.train_step(state, batches)
+    weights = [weight for network in state.networks.values() for weight in network.module.parameters()]
+    seen = batches[0].wave, torch.nn.utils.parameters_to_vector(weights)
+    torch.save(seen, f"rank{os.environ['RANK']}-{state.step}.pt")
+    return values
+
+loop.train_step = spy
+sys.exit(cli.main(sys.argv[1:]))
+"""
+
+
+def test_two_processes_keep_equal_weights_and_see_different_data(recordings, tmp_path):
+    (tmp_path / "spy.py").write_text(TWO_PROCESSES)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        launch = ["--nproc_per_node", 2, "--master_addr", "127.0.0.1", "--master_port", free.getsockname()[1]]
+    flags = ["--data", recordings, "--output-dir", "run", *NOISE, "--max-steps", 4, *sets(discriminator_start=1)]
+    python(
+        "-m",
+        "torch.distributed.run",
+        *launch,
+        "spy.py",
+        "train",
+        *flags,
+        env={"ACCELERATE_USE_CPU": "true"},
+        cwd=tmp_path,
+    )
+    (wave, weights), (other_wave, other_weights), (_, earlier) = (
+        torch.load(tmp_path / f"rank{name}.pt") for name in ("0-3", "1-3", "0-2")
+    )
+    assert (
+        torch.equal(weights, other_weights) and not torch.equal(weights, earlier) and not torch.equal(wave, other_wave)
+    )
