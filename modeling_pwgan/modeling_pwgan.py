@@ -11,7 +11,7 @@ from .residual_stack import ResidualStack
 from .spectral import Spectral
 from .timeline import Timeline
 
-STACK_TILE_SAMPLES = 4096
+STACK_TILE_SAMPLES = 2048
 
 
 class PWGanModel(VocoderModel):

@@ -191,7 +191,8 @@ class VocoderModel(StrictModel):
         tiled = self.can_stream and not torch.is_grad_enabled()
         if tiled and batch > 1 and batch * frames > self._tile_frames():
             return self._render_masked(mel, mel.new_ones(batch, frames), f0, noise, seed)
-        if tiled and frames > 2 * self._tile_frames():
+        # Flushing a stream costs its latency, which only a clip several times as long earns back.
+        if tiled and frames > self._tile_frames() and frames > self._tile_frames() + 4 * self.latency // hop:
             wave, done = mel.new_empty(batch, frames * hop), 0
             for piece in self._pieces(self._tiles(mel, f0, noise), seed, gaps):
                 wave[:, done : done + piece.shape[1]] = piece

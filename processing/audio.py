@@ -1,6 +1,7 @@
 """Audio files in and out."""
 
 import io
+import math
 from pathlib import Path
 from typing import BinaryIO
 
@@ -70,7 +71,7 @@ def read_audio(source: Path | BinaryIO, rate: int) -> np.ndarray:
                     break
     except soundfile.LibsndfileError as error:
         raise ValueError(f"it cannot be decoded as audio ({error.error_string.rstrip('.')})") from error
-    missing = -(-decoded * rate // file.samplerate) - sum(map(len, blocks))  # the peers round the length up
+    missing = math.ceil(decoded * (rate / file.samplerate)) - sum(map(len, blocks))  # the length that librosa gives
     return checked_wave(np.concatenate([*blocks, np.zeros(max(0, missing), np.float32)]))
 
 

@@ -1,6 +1,7 @@
 """Which recordings a corpus holds, and in which split."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,7 +59,12 @@ def find_segments(root: Path) -> Path | None:
 
 
 def _ids(path: Path) -> list[str]:
-    return [line.partition("|")[0].strip() for _, line in read_lines(path)]
+    """A line that is no clip's is an error: in test.txt it would move the border between dev and test."""
+    ids = {number: line.partition("|")[0].strip() for number, line in read_lines(path) if line.strip("|")}
+    for number, utt_id in ids.items():
+        if not utt_id or re.search(r'[\t,;"`#=]', utt_id):
+            raise ValueError(f"{path}, line {number}: expected `id|lyrics|...`, but it starts with {utt_id[:40]!r}")
+    return list(ids.values())
 
 
 def list_opencpop(segments: Path) -> Listing:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .files import naming, read_array, read_json, read_lines, write_text
+from .files import naming, parse_json, read_array, read_json, read_lines, write_text
 from .mel import MelDefinition
 
 FORMAT_VERSION = 1
@@ -31,7 +31,7 @@ def read_metadata(path: Path) -> list[Row]:
     rows = []
     for number, line in read_lines(path):
         with naming(f"{path}, line {number}"):
-            row = json.loads(line)
+            row = parse_json(line)
             if not isinstance(row, dict) or "utt_id" not in row or not isinstance(row.get("feats"), str):
                 raise ValueError("each line needs an `utt_id` and the path of its `feats`")
             paths = {key: _locate(str(row[key]), path.parent) for key in ARRAY_KEYS if row.get(key)}

@@ -44,9 +44,16 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
     return [(number, text) for number, line in enumerate(read_text(path).split("\n"), 1) if (text := line.strip())]
 
 
+def parse_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(f"not valid JSON ({error})") from error
+
+
 def read_json(path: Path) -> dict[str, Any]:
     with naming(path):
-        if not isinstance(values := json.loads(read_text(path)), dict):
+        if not isinstance(values := parse_json(read_text(path)), dict):
             raise ValueError("expected a JSON object")
         return values
 

@@ -53,8 +53,8 @@ def parse_yaml(text: str) -> Any:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     with naming(path):
-        if not isinstance(values := parse_yaml(read_text(path)) or {}, dict):
-            raise ValueError("expected `key: value` lines")
+        if not isinstance(values := parse_yaml(read_text(path)), dict):
+            raise ValueError("it is empty, or holds something other than `key: value` lines")
         return values
 
 
@@ -62,7 +62,7 @@ def check_keys(keys: Iterable[str], known: Iterable[str], prefix: str = "") -> N
     known = list(known)
     for key in keys:
         if key not in known:
-            nearest = difflib.get_close_matches(str(key), known, 1, 0)
+            nearest = difflib.get_close_matches(str(key).lower(), known, 1, 0)
             raise SettingError(
                 f"unknown key `{prefix}{key}`" + "".join(f"; did you mean `{prefix}{name}`?" for name in nearest)
             )

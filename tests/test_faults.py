@@ -18,7 +18,7 @@ from pwgan.training.checkpoints import list_checkpoints, read_header
 KILLER = """
 import importlib.util, os, random, signal, sys, time
 sys.path.insert(0, "tests")
-import test_faults, pwgan.training.loop, pwgan.training.prepare, torch._dynamo
+import test_faults, pwgan.training.loop, pwgan.training.prepare, torch._dynamo, scipy.signal
 if importlib.util.find_spec("optimum"):
     import pwgan.deploy.export, pwgan.deploy.tracing
 test_faults.kill_repeatedly(sys.argv[1:])
@@ -35,12 +35,10 @@ def kill_repeatedly(words):
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
     output, moments, began = pathlib.Path(words[words.index("-o") + 1]), random.Random(0), time.monotonic()
+    assert run() == 0
+    good, longest, step = snapshot(output), time.monotonic() - began, 0
     if words[0] == "train":
-        assert run(None) == 0
-        words, good, longest, step = [*words, "--max-steps", "9999"], None, time.monotonic() - began, 0
-    else:
-        assert run(None) == 0
-        good, longest = snapshot(output), time.monotonic() - began
+        words, good = [*words, "--max-steps", "9999"], None
     for _ in range(20):
         assert run(moments.uniform(0, longest)) in (0, -signal.SIGKILL)
         if good is None:
@@ -49,7 +47,7 @@ def kill_repeatedly(words):
         else:
             assert snapshot(output) == good
     words += [] if good else ["--max-steps", str(step + 2)]
-    assert run(None) == 0
+    assert run() == 0
 
 
 def job(name, recordings, output):

@@ -47,6 +47,13 @@ def test_opencpop_has_the_recipes_splits_however_its_lists_are_saved(inside, tmp
     assert len(skipped) == 105
 
 
+def test_a_title_above_a_list_is_refused_since_it_would_shift_the_splits(tmp_path):
+    listed = shutil.copytree(CORPUS, tmp_path / "corpus") / "segments/test.txt"
+    listed.write_bytes(b"# exported today\n" + listed.read_bytes())
+    with pytest.raises(ValueError, match=r"test\.txt, line 1"):
+        load_corpus(tmp_path / "corpus")
+
+
 def test_a_dump_has_relative_paths_training_statistics_and_f0(recordings, tmp_path):
     np.save(recordings / "take 0.f0.npy", np.full(141, 333.0))
     assert pwgan("prepare", recordings, "-o", tmp_path / "dump") == 0

@@ -134,7 +134,8 @@ class OnnxVocoder:
     ) -> np.ndarray:
         """Raw log-mel [frames, mels] -> [frames * hop]. A seed gives the noise that it gives in torch."""
         clip, wave, done = self._checked(mel, f0, noise), np.empty(len(mel) * self.definition.hop_length, np.float32), 0
-        if len(mel) and not self.about["streaming"] and (len(mel) <= 2 * self.tile_frames or self._streaming is None):
+        is_short = len(mel) <= self.tile_frames + 4 * (self.about["latency"] or 0) // self.definition.hop_length
+        if len(mel) and not self.about["streaming"] and (is_short or self._streaming is None):
             return self.session.run(None, self._feed(clip, np.random.default_rng(seed)))[0][0]
         for piece in self._pieces(self._tiles(*clip), seed) if len(mel) else ():
             wave[done : done + len(piece)] = piece
