@@ -164,15 +164,15 @@ class VocoderModel(StrictModel):
         stream, position, clip_frames, mel = Stream(hop), 0, 0, None
         stream.f0_has_gaps = f0_has_gaps
 
-        @torch.no_grad()
         def step(mel: Tensor, f0: Tensor | None, noise: Tensor | None) -> Iterator[Tensor]:
             nonlocal position
             stream.begin(mel.shape[1], position, clip_frames)
-            wave = self.render(mel, f0, self._draw_noise(mel, source) if noise is None else noise, stream)
+            with torch.inference_mode():  # short chunks spend most of their time in torch's bookkeeping
+                wave = self.render(mel, f0, self._draw_noise(mel, source) if noise is None else noise, stream)
             start = position * hop - stream.lag
             position += mel.shape[1]
             if (piece := wave[:, max(0, -start) : max(0, clip_frames * hop - start)]).shape[1]:
-                yield piece
+                yield piece.clone()  # a tensor that the caller may change
 
         for mel, f0, noise in chunks:
             clip_frames += mel.shape[1]

@@ -116,7 +116,8 @@ class Stream(Timeline):
             return x
         past = next(self._previous, None)
         wide = torch.cat([x.new_zeros(x.shape[0], steps, *x.shape[2:]) if past is None else past, x], 1)
-        self.state.append(wide[:, -steps:].clone())
+        past = wide[:, -steps:]
+        self.state.append(past.clone() if int(x.shape[1]) > 4 * steps else past)  # a view keeps all of `wide` alive
         return wide
 
     def pad(self, x: Tensor, left: int, right: int, edge: Edge = "zeros") -> Tensor:

@@ -8,6 +8,7 @@ subclass, so nothing here may test for it.
 import hashlib
 import io
 import os
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from .mel import MelDefinition, fit_to_frames, log_mel
 from .pitch import f0_beside, read_f0
 
 TEXT_COLUMNS, COUNT_COLUMNS = ("utt_id", "feats", "wave", "f0", "problem"), ("num_samples", "num_frames")
-HUB_SPLITS = {"validation": "dev", "valid": "dev", "val": "dev", "dev": "dev", "test": "test"}
+HUB_SPLITS = {"validation": "dev", "valid": "dev", "val": "dev", "eval": "dev", "dev": "dev", "test": "test"}
 
 
 @dataclass
@@ -142,7 +143,7 @@ class HubBuilder(CorpusBuilder):
             self.tables[str(name)] = rows.select_columns(audio[0]).with_format("arrow")
         places = [(name, row) for name, rows in self.tables.items() for row in range(len(rows))]
         ids = unique_names(f"{name}-{row:07d}" for name, row in places)
-        splits = [HUB_SPLITS.get(name.partition(".")[0], "train") for name, _ in places]
+        splits = [HUB_SPLITS.get(re.split("[._-]", name.lower())[0], "train") for name, _ in places]
         dev = (
             set()
             if "dev" in splits

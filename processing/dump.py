@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .files import naming, parse_json, read_array, read_json, read_lines, write_text
+from .files import naming, parse_json, read_array, read_json, read_lines, unique_names, write_text
 from .mel import MelDefinition
 
 FORMAT_VERSION = 1
@@ -124,19 +124,19 @@ def check_definition(metadata: Path, definition: MelDefinition) -> None:
 def write_normalised(
     rows: Iterable[Row], statistics: np.ndarray, folder: Path, copy_waves: bool = True, home: Path | None = None
 ) -> None:
-    """Normalised features, and copies of the other arrays, under the raw files' names."""
+    """Normalised features, and copies of the other arrays, named after their ids."""
     folder.mkdir(parents=True, exist_ok=True)
-    written = []
-    for row in rows:
+    written, rows = [], list(rows)
+    for row, stem in zip(rows, unique_names(row["utt_id"] for row in rows), strict=True):
         if (mel := read_array(Path(row["feats"]))).shape[1:] != statistics.shape[1:]:
             raise ValueError(
                 f"{row['feats']}: its shape is {list(mel.shape)}, but the statistics have {statistics.shape[1]} bins"
             )
         paths = {key: Path(row[key]) for key in ARRAY_KEYS if row.get(key)}
-        np.save(folder / paths["feats"].name, (mel - statistics[0]) / statistics[1])
+        np.save(folder / f"{stem}_feats.npy", (mel - statistics[0]) / statistics[1])
         for key in paths if copy_waves else ["feats"]:
             if key != "feats":
-                shutil.copyfile(paths[key], folder / paths[key].name)
-            paths[key] = (home or folder) / paths[key].name
+                shutil.copyfile(paths[key], folder / f"{stem}_{key}.npy")
+            paths[key] = (home or folder) / f"{stem}_{key}.npy"
         written.append({"utt_id": row["utt_id"], **paths})
     write_metadata(folder, written, home)

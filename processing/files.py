@@ -1,6 +1,7 @@
 """Reading text and arrays, naming outputs, and writing so that a crash leaves the last good result whole."""
 
 import contextlib
+import errno
 import json
 import os
 import re
@@ -65,6 +66,10 @@ def read_array(path: Path) -> np.ndarray:
             array = np.lib.format.open_memmap(path, "r")
         except (ValueError, EOFError) as error:
             raise ValueError(f"not a whole .npy file of numbers ({error})") from error
+        except OSError as error:
+            if error.errno != errno.ENOMEM:
+                raise
+            raise ValueError("it is larger than the memory limit, and far past the limit for a clip") from error
         if array.dtype.kind not in "fiu":
             raise ValueError(f"expected real numbers, not {array.dtype}")
         return array
@@ -157,7 +162,7 @@ def staged(folder: Path, whole: Iterable[str] = ()) -> Iterator[Path]:
         for name in loose:
             _flush(stage / name)
         old.mkdir()
-        for number, name in enumerate([*units, *loose]):
+        for number, name in enumerate([*loose, *units]):  # the files that mark the folder as ours come first
             source, target = stage / name, folder / name
             if name in units and (target.is_dir() or (target.exists() and not source.exists())):
                 target.replace(old / str(number))

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 
 BLOCK_SAMPLES = 1 << 16  # framed samples transformed at a time, to stay in cache
@@ -141,6 +140,8 @@ def _filter_groups(definition: MelDefinition) -> list[tuple[slice, slice, np.nda
 
 def log_mel(wave: np.ndarray, definition: MelDefinition) -> np.ndarray:
     """Mono samples -> float32 [frames, mels]."""
+    import scipy.fft  # a fifth of a second that rendering a stored mel need not wait for
+
     hop, size, frames = definition.hop_length, definition.n_fft, definition.frame_count(len(wave))
     right = max(0, (frames - 1) * hop + size - definition.offset - len(wave))
     padded = np.pad(wave.astype(np.float32, copy=False), (definition.offset, right), "reflect")

@@ -21,6 +21,16 @@ def boolean(text: str) -> bool:
     return text.lower() in ("true", "1", "yes")
 
 
+def path(text: str) -> Path:
+    """A shell leaves the ~ of `--rootdir=~/data` alone, and the recipe's scripts are written that way."""
+    return Path(text).expanduser()
+
+
+def place(text: str) -> str:
+    """A path or a Hub id."""
+    return str(path(text)) if text.startswith("~") else text
+
+
 def count(text: str) -> int:
     if int(text) < 0:
         raise ValueError(text)
@@ -45,7 +55,7 @@ def _settings_flags(parser: Any) -> None:
     parser.add_argument(
         "--preset", help="singing (default), opencpop, openutau, hifigan_v1 to _v3, mb_melgan, style_melgan, vocos"
     )
-    parser.add_argument("--config", type=Path, help="a YAML file of settings, ours or the recipe's")
+    parser.add_argument("--config", type=path, help="a YAML file of settings, ours or the recipe's")
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="any setting, such as loss.stft=2"
     )
@@ -53,7 +63,9 @@ def _settings_flags(parser: Any) -> None:
 
 def _training_flags(parser: Any) -> None:
     _settings_flags(parser)
-    parser.add_argument("--from", dest="start_from", metavar="MODEL", help="a model to fine-tune, or `scratch`")
+    parser.add_argument(
+        "--from", type=place, dest="start_from", metavar="MODEL", help="a model to fine-tune, or `scratch`"
+    )
     parser.add_argument("--max-steps", "--max-iter", type=int)
     parser.add_argument("--max-minutes", type=float, help="counted from the command's start")
     for name in (
@@ -73,10 +85,10 @@ def _training_flags(parser: Any) -> None:
 
 def _synthesize(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "inputs", nargs="*", type=Path, metavar="INPUT", help="audio, .npy log-mel, folder or metadata.jsonl"
+        "inputs", nargs="*", type=path, metavar="INPUT", help="audio, .npy log-mel, folder or metadata.jsonl"
     )
-    parser.add_argument("-o", "--output-dir", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--model", help=f"{MODEL_HELP} (default: default)")
+    parser.add_argument("-o", "--output-dir", type=path, required=True, metavar="DIR")
+    parser.add_argument("--model", type=place, help=f"{MODEL_HELP} (default: default)")
     _engine_flags(parser)
     parser.add_argument("--log-base", choices=("10", "e", "2", "db"), help="of the .npy mels, if it is not the model's")
     parser.add_argument("--no-mel-check", action="store_true", help="render mels that look mis-scaled, too")
@@ -99,40 +111,40 @@ def _synthesize(parser: argparse.ArgumentParser) -> None:
     post.add_argument("--output-rate", type=int, metavar="HZ")
     recipe = parser.add_argument_group("the recipe's flags")
     for name in ("checkpoint", "config", "test-metadata"):
-        recipe.add_argument(f"--{name}", type=Path)
+        recipe.add_argument(f"--{name}", type=path)
     recipe.add_argument("--generator-type", choices=("pwgan", "hifigan", "mb_melgan", "style_melgan"))
     recipe.add_argument("--ngpu", type=count)
 
 
 def _demo(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output-dir", type=Path, default=Path("pwgan-demo"), metavar="DIR")
-    parser.add_argument("--model", default="default", help=MODEL_HELP)
+    parser.add_argument("-o", "--output-dir", type=path, default=Path("pwgan-demo"), metavar="DIR")
+    parser.add_argument("--model", type=place, default="default", help=MODEL_HELP)
     _engine_flags(parser)
 
 
 def _prepare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("corpus", help=CORPUS_HELP)
-    parser.add_argument("-o", "--output-dir", type=Path, required=True, metavar="DUMP")
+    parser.add_argument("corpus", type=place, help=CORPUS_HELP)
+    parser.add_argument("-o", "--output-dir", type=path, required=True, metavar="DUMP")
     parser.add_argument("--workers", type=count, help="(default: one for each core)")
     _settings_flags(parser)
 
 
 def _train(parser: argparse.ArgumentParser) -> None:
     data = parser.add_mutually_exclusive_group(required=True)
-    data.add_argument("--data", help=f"{CORPUS_HELP}, or a dump")
-    data.add_argument("--train-metadata", help="the recipe's way to name a dump")
-    parser.add_argument("--dev-metadata", type=Path)
-    parser.add_argument("-o", "--output-dir", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--mels", type=Path, metavar="DIR", help="an acoustic model's raw log-mels, as <id>.npy")
+    data.add_argument("--data", type=place, help=f"{CORPUS_HELP}, or a dump")
+    data.add_argument("--train-metadata", type=place, help="the recipe's way to name a dump")
+    parser.add_argument("--dev-metadata", type=path)
+    parser.add_argument("-o", "--output-dir", type=path, required=True, metavar="DIR")
+    parser.add_argument("--mels", type=path, metavar="DIR", help="an acoustic model's raw log-mels, as <id>.npy")
     _training_flags(parser)
     _hub_flags(parser)
     parser.add_argument("--run-benchmark", "--profiler_options", action=Ignored)
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recordings", nargs="+", type=Path, help="audio files or folders")
-    parser.add_argument("-o", "--output-dir", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--model", action="append", help=f"{MODEL_HELP}; repeat it to compare")
+    parser.add_argument("recordings", nargs="+", type=path, help="audio files or folders")
+    parser.add_argument("-o", "--output-dir", type=path, required=True, metavar="DIR")
+    parser.add_argument("--model", type=place, action="append", help=f"{MODEL_HELP}; repeat it to compare")
     parser.add_argument("--seconds", type=float, default=10.0, help="scored from each clip's start (default: 10)")
     parser.add_argument("--seeds", type=count, default=1, help="noise seeds to average over (default: 1)")
     parser.add_argument("--smooth", choices=("median", "rate", "cepstrum", "gaussian"), help="smooth the mels first")
@@ -142,29 +154,29 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
 
 def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", help="`default`, a model folder or a Hub id")
-    parser.add_argument("-o", "--output-dir", type=Path, metavar="DIR")
+    parser.add_argument("-o", "--output-dir", type=path, metavar="DIR")
     parser.add_argument("--int8", action="store_true", help="also write a quantised model; needs --calibration")
-    parser.add_argument("--calibration", type=Path, metavar="DATA", help="recordings, mels, a dump or a metadata.jsonl")
+    parser.add_argument("--calibration", type=path, metavar="DATA", help="recordings, mels, a dump or a metadata.jsonl")
     parser.add_argument("--openutau", action="store_true", help="also write an .oudep for OpenUtau")
     recipe = parser.add_argument_group("the recipe's flags")
     recipe.add_argument("--type", choices=("voc",))
     recipe.add_argument("--voc", help="such as pwgan_opencpop")
     for name in ("voc_config", "voc_ckpt", "voc_stat", "inference_dir"):
-        recipe.add_argument(f"--{name}", type=Path)
+        recipe.add_argument(f"--{name}", type=path)
     recipe.add_argument("--ngpu", action=Ignored)
 
 
 def _convert(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("checkpoint", type=Path, help="a .pdz, a .pkl, a HiFi-GAN generator file, or its folder")
-    parser.add_argument("-o", "--output-dir", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--config", type=Path, help="(default: found beside the checkpoint)")
-    parser.add_argument("--stats", type=Path, help="(default: found beside the checkpoint)")
+    parser.add_argument("checkpoint", type=path, help="a .pdz, a .pkl, a HiFi-GAN generator file, or its folder")
+    parser.add_argument("-o", "--output-dir", type=path, required=True, metavar="DIR")
+    parser.add_argument("--config", type=path, help="(default: found beside the checkpoint)")
+    parser.add_argument("--stats", type=path, help="(default: found beside the checkpoint)")
     _hub_flags(parser)
 
 
 def _run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("corpus", help=CORPUS_HELP)
-    parser.add_argument("-o", "--output-dir", type=Path, required=True, metavar="DIR")
+    parser.add_argument("corpus", type=place, help=CORPUS_HELP)
+    parser.add_argument("-o", "--output-dir", type=path, required=True, metavar="DIR")
     parser.add_argument(
         "--stage", type=int, choices=range(5), default=0, help="prepare, train, synthesize, export, quantise"
     )
@@ -173,33 +185,33 @@ def _run(parser: argparse.ArgumentParser) -> None:
 
 
 def _preprocess(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--rootdir", required=True)
-    parser.add_argument("--dumpdir", type=Path, required=True)
-    parser.add_argument("--config", type=Path)
+    parser.add_argument("--rootdir", type=place, required=True)
+    parser.add_argument("--dumpdir", type=path, required=True)
+    parser.add_argument("--config", type=path)
     parser.add_argument(
         "--dataset", default="opencpop", choices=("opencpop",), help="for any other, use `pwgan prepare`"
     )
-    parser.add_argument("--dur-file", type=Path)
+    parser.add_argument("--dur-file", type=path)
     parser.add_argument("--cut-sil", type=boolean, default=False)
     parser.add_argument("--num-cpu", type=count)
 
 
 def _compute_statistics(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--metadata", type=Path, required=True)
+    parser.add_argument("--metadata", type=path, required=True)
     parser.add_argument("--field-name", default="feats", choices=("feats",))
-    parser.add_argument("--output", type=Path, help="(default: feats_stats.npy in the split's folder)")
+    parser.add_argument("--output", type=path, help="(default: feats_stats.npy in the split's folder)")
     parser.add_argument("--use-relative-path", action=Ignored)
 
 
 def _normalize(parser: argparse.ArgumentParser) -> None:
     for name in ("metadata", "dumpdir", "stats"):
-        parser.add_argument(f"--{name}", type=Path, required=True)
+        parser.add_argument(f"--{name}", type=path, required=True)
     parser.add_argument("--skip-wav-copy", action="store_true")
 
 
 def _quantize(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--dev-metadata", type=Path, required=True)
-    parser.add_argument("--inference_dir", type=Path, required=True)
+    parser.add_argument("--dev-metadata", type=path, required=True)
+    parser.add_argument("--inference_dir", type=path, required=True)
     parser.add_argument("--model_name", required=True)
     for flag in QUANTISER_TUNING:
         parser.add_argument(flag)

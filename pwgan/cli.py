@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .arguments import build_parser
+from .deploy import require_export_extra
 
 if TYPE_CHECKING:
     from processing.mel import MelDefinition
@@ -33,7 +34,7 @@ def settings_from(args: Namespace) -> dict[str, Any]:
         path, equals, text = assignment.partition("=")
         if not equals:
             raise ValueError(f"--set takes KEY=VALUE, not {assignment}")
-        value: Any = "no" if text == "no" and path == "mixed_precision" else parse_yaml(text)
+        value: Any = parse_yaml(text)
         for key in reversed(path.split(".")):
             value = {key: value}
         layers.append(value)
@@ -116,6 +117,7 @@ def export(args: Namespace) -> None:
         raise ValueError("--int8 and --calibration DATA go together")
     if not args.voc_ckpt and not (args.model and args.output_dir):
         raise ValueError("give a MODEL and -o DIR")
+    require_export_extra()
     from .deploy.export import export
     from .model_folder import load_model
 
@@ -152,14 +154,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     args.began = began
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
-    from .messages import describe_error, notice
+    from .messages import describe_error, is_user_error, notice
 
     if args.ignored:
         notice(f"No meaning here, and ignored: {', '.join(args.ignored)}")
     try:
         return HANDLERS.get(args.command, _recipe_command)(args) or 0
-    except (ValueError, OSError, MemoryError, KeyboardInterrupt) as error:
-        if os.environ.get("PWGAN_DEBUG"):
+    except (Exception, KeyboardInterrupt) as error:
+        if os.environ.get("PWGAN_DEBUG") or not (isinstance(error, KeyboardInterrupt) or is_user_error(error)):
             raise
         from .settings import SettingError
 

@@ -1,5 +1,6 @@
 """Model folders: finding, loading, writing and publishing them."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,9 +32,21 @@ def locate(name: str) -> str:
 
 def public_name(name: str) -> str:
     """A Hub id whole, but of a path only its last part, since cards get published."""
-    if Path(name).resolve() == Path(DEFAULT_MODEL).resolve():
+    if name in ("default", "scratch") or is_hub_id(name):
+        return name
+    if (path := Path(name).resolve()) == Path(DEFAULT_MODEL).resolve():
         return "default"
-    return name if is_hub_id(name) else Path(name).resolve().name
+    return f"{path.parent.name}/{path.name}" if path.name == "default" else path.name  # the recipe's exp/default
+
+
+def weights_digest(name: str) -> str | None:
+    """Tells two models of one name apart. None for `scratch`, and for the bundled model, which releases replace."""
+    if public_name(name) in ("default", "scratch"):
+        return None
+    digest = hashlib.sha256()
+    for weight in load_model(name).state_dict().values():
+        digest.update(weight.numpy().tobytes())
+    return digest.hexdigest()[:16]
 
 
 def quiet_libraries() -> None:
@@ -107,14 +120,16 @@ def write_model(folder: Path, generator: "VocoderModel", discriminator: "Discrim
 
 def credits_of(name: str) -> dict[str, str]:
     """The section of a local model's card that must follow its weights wherever they go."""
-    card = Path(locate(name), "README.md")
+    card = Path(DEFAULT_MODEL if name == "default" else name, "README.md")
     text = read_text(card).partition(f"\n## {CREDITS}\n")[2].partition("\n## ")[0].strip() if card.is_file() else ""
     return {CREDITS: text} if text else {}
 
 
-def check_no_other_model(folder: Path, marker: str) -> None:
+def check_no_other_model(folder: Path, marker: str | None = None) -> None:
     """Refuse to replace a model or a README that this kind of command did not write. It leaves `marker`."""
-    if not (folder / marker).exists() and (found := [name for name in MODEL_FILES if (folder / name).exists()]):
+    if not (marker and (folder / marker).exists()) and (
+        found := [name for name in MODEL_FILES if (folder / name).exists()]
+    ):
         raise ValueError(f"{folder}: its {found[0]} would be overwritten: choose another output folder")
 
 

@@ -98,6 +98,7 @@ def typed(value: Any, kind: Any, key: str = "") -> Any:
     if dataclasses.is_dataclass(kind) and isinstance(value, dict):
         return typing.cast(type, kind)(**typed_options(value, typing.get_type_hints(kind), prefix))
     if origin is typing.Literal:
+        value = "no" if value is False else value  # as YAML reads a bare `no`
         if value in options:
             return value
         raise SettingError(f"`{key}` must be one of {', '.join(map(repr, options))}, not {value!r}")

@@ -1,13 +1,14 @@
 """`pwgan run`: the recipe's stages 0 to 4, in one folder."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from processing import dump
 from processing.mel import MelDefinition
 from processing.postprocess import PostProcessing
 
 from . import cli, model_folder
-from .deploy.export import WHOLE, export, quantize_export, require_optimum
+from .deploy import require_export_extra
 from .engines import EngineOptions, load_engine
 from .inputs import MelOptions, list_inputs
 from .messages import notice
@@ -22,7 +23,9 @@ def run(args: Namespace) -> int:
     if args.stop_stage < args.stage:
         raise ValueError(f"--stop-stage {args.stop_stage} comes before --stage {args.stage}")
     if args.stop_stage >= 3:
-        require_optimum()  # now, and not after days of training
+        require_export_extra()  # now, and not after days of training
+    if args.output_dir.resolve().is_relative_to(Path(args.corpus).resolve()):
+        raise ValueError(f"{args.output_dir}: inside the corpus, its samples would be taken for recordings")
     data, model, samples, exported = (args.output_dir / name for name in ("dump", "model", "test", "inference"))
 
     def prepare_stage() -> None:
@@ -46,6 +49,16 @@ def run(args: Namespace) -> int:
         engine = load_engine(str(model), EngineOptions("cpu" if args.ngpu == 0 else None))
         return int(synthesize(list_inputs([listed]), samples, engine, 0, MelOptions(), PostProcessing()) > 0)
 
+    def export_stage() -> None:
+        from .deploy.export import export
+
+        export(model_folder.load_model(str(model)), exported, source=str(model))
+
+    def quantise_stage() -> None:
+        from .deploy.export import quantize_export
+
+        quantize_export(exported, exported, data)
+
     stages = [
         ("prepare", [], prepare_stage),
         ("train", [data / "train"], train_stage),
@@ -53,9 +66,9 @@ def run(args: Namespace) -> int:
         (
             "export",
             [model / "config.json"],
-            lambda: export(model_folder.load_model(str(model)), exported, source=str(model)),
+            export_stage,
         ),
-        ("quantise", [data / "train", exported / WHOLE], lambda: quantize_export(exported, exported, data)),
+        ("quantise", [data / "train", exported / "model.onnx"], quantise_stage),
     ]
     for number, (name, needs, stage) in list(enumerate(stages))[args.stage : args.stop_stage + 1]:
         if missing := [path for path in needs if not path.exists()]:

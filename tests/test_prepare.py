@@ -1,6 +1,8 @@
 import io
 import json
+import os
 import shutil
+import time
 
 import datasets
 import numpy as np
@@ -133,6 +135,9 @@ def test_prepare_repeats_exactly_and_never_replaces_other_files(recordings, tmp_
     assert pwgan("prepare", recordings, "-o", tmp_path / "dump") == 0
     first = snapshot(tmp_path / "dump")
     assert pwgan("prepare", recordings, "-o", tmp_path / "dump") == 0 and snapshot(tmp_path / "dump") == first
+    predicted = next(tmp_path.glob("dump/train/raw/*_feats.npy"))
+    os.utime(predicted, (time.time() + 60,) * 2)
+    assert pwgan("prepare", recordings, "-o", tmp_path / "dump") == 1 and predicted.name in capsys.readouterr().err
     mine = write_wav(tmp_path / "mine/train/raw/precious.wav")
     assert pwgan("prepare", recordings, "-o", tmp_path / "mine") == 1
     assert mine.exists() and "precious.wav" in capsys.readouterr().err

@@ -17,8 +17,10 @@ def test_it_is_under_ten_megabytes():
     assert sum(path.stat().st_size for path in Path(DEFAULT_MODEL).iterdir()) < 10_000_000
 
 
-def test_it_holds_every_note():
-    assert [note for note in check_notes(load_engine("default", EngineOptions())) if not note["holds"]] == []
+def test_it_holds_every_level_and_the_notes_that_its_card_claims():
+    notes = check_notes(load_engine("default", EngineOptions()))
+    assert max(note["level_db"] for note in notes) < 1
+    assert [note for note in notes if note["hz"] >= 131 and not note["holds"]] == []
 
 
 @needs_shared

@@ -2,10 +2,11 @@
 
 import shlex
 import shutil
+import sys
 
 import numpy as np
 import pytest
-from helpers import CORPUS, DATA, needs, pwgan, read_wav, snapshot
+from helpers import CORPUS, DATA, needs, pwgan, read_wav, snapshot, tiny_training
 
 from processing.dump import read_metadata
 from pwgan import OnnxVocoder
@@ -22,10 +23,11 @@ def typed(line):
 def experiment(tmp_path, monkeypatch):
     """A working folder after stage 0."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
     shutil.copytree(CORPUS, "Opencpop")
     shutil.copy(CASE / "default.yaml", "default.yaml")
     assert not typed(
-        "preprocess --rootdir=Opencpop/segments --dataset=opencpop --dumpdir=dump"
+        "preprocess --rootdir=~/Opencpop/segments --dataset=opencpop --dumpdir=dump"
         " --dur-file=Opencpop/segments/transcriptions.txt --config=default.yaml --cut-sil=False --num-cpu=2"
     )
     assert not typed('compute_statistics --metadata=dump/train/raw/metadata.jsonl --field-name="feats"')
@@ -76,6 +78,14 @@ def test_flags_are_ignored_with_a_notice_or_refused(experiment, capsys):
         ),
     ):
         assert typed(line) == 1 and cause in capsys.readouterr().err
+
+
+def test_only_the_last_stages_need_the_export_extra(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    command = ["run", CORPUS, "-o", tmp_path, *tiny_training("noise", "opencpop"), "--max-steps", 1]
+    for words in (command, ["export", "default", "-o", tmp_path]):
+        assert pwgan(*words) == 1 and ".[export]" in capsys.readouterr().err
+    assert pwgan(*command, "--stop-stage", 2) == 0 and (tmp_path / "test/9002000004.wav").exists()
 
 
 @needs("optimum")

@@ -161,6 +161,8 @@ def test_yaml_as_users_save_it(recordings, tmp_path, capsys):
     assert (
         config := build_config(read_settings(path))
     ).generator_optimizer.learning_rate == 1e-4 and config.max_steps == 1000
+    path.write_text("mixed_precision: no")
+    assert build_config(read_settings(path)).mixed_precision == "no"
     bomb = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
     for text, cause in (
         ("batchsize: 3", "did you mean `batch_size`"),
@@ -202,7 +204,7 @@ def test_singing_starts_from_the_bundled_model_where_the_mel_fits(recordings, tm
     for run, flags, inherits in (
         ("a", [], True),
         ("b", ["--from", "scratch"], False),
-        ("c", sets(features__fmin=80), False),
+        ("c", sets(features__mel_norm="null"), False),
     ):
         assert train(recordings, tmp_path / run, *brief, *flags) == 0
         assert torch.allclose(load_file(tmp_path / run / "model.safetensors")[name], bundled, atol=1e-3) == inherits
@@ -245,10 +247,11 @@ def test_mixed_precision_and_loader_processes(recordings, tmp_path):
     assert ours != exact and ours == pytest.approx(exact, rel=0.01)
 
 
-def test_output_folders_are_protected(recordings, tiny_folder, tmp_path, capsys):
+def test_output_folders_are_protected(recordings, tmp_path, capsys):
     with locked(tmp_path / "busy"):
         assert train(recordings, tmp_path / "busy", *NOISE) == 1 and "another run" in capsys.readouterr().err
-    (shutil.copytree(tiny_folder, tmp_path / "model") / "logs").mkdir()
+    assert train(recordings, tmp_path / "model", *NOISE, "--max-steps", 1) == 0
+    shutil.rmtree(tmp_path / "model/checkpoints")
     assert (
         train(recordings, tmp_path / "model", *NOISE, "--max-steps", 1) == 1
         and "overwritten" in capsys.readouterr().err

@@ -11,6 +11,7 @@ from processing import dump
 from processing.files import locked, read_array, staged, write_array
 
 from ..arguments import QUANTISER_TUNING
+from ..deploy import require_export_extra
 from ..engines import Engine, EngineOptions, torch_engine
 from ..messages import notice
 
@@ -85,6 +86,7 @@ def load_checkpoint(
     from .convert import read_peer_model
 
     model_folder.quiet_libraries()
+    path = path.parent if path.name == "model.safetensors" else path
     if not path.exists() and (step := re.fullmatch(r"snapshot_iter_(\d+)\.pdz", path.name)):
         path = ours if (ours := path.with_name(f"step-{int(step[1]):08d}.safetensors")).exists() else path
     if (path / "model.safetensors").is_file() or path.suffix == ".safetensors":
@@ -115,6 +117,7 @@ def export_checkpoint(args: Namespace) -> None:
 
 
 def quantize(args: Namespace) -> None:
+    require_export_extra()
     from ..deploy.export import quantize_export
 
     given = {flag: value for flag in QUANTISER_TUNING if (value := getattr(args, flag[2:])) is not None}

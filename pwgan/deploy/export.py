@@ -1,7 +1,6 @@
 """`pwgan export`: ONNX graphs that are checked against torch before they replace anything."""
 
 import hashlib
-import importlib.util
 import re
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from ..messages import notice
 from . import graphs, openutau
 from .quantize import read_calibration, write_quantised
 from .runtime import CPU, FORMAT_VERSION, OnnxVocoder, open_session
+from .tracing import trace
 
 WHOLE, STREAMING = "model.onnx", "model_streaming.onnx"
 QUANTISED = {WHOLE: "model_quantized.onnx", STREAMING: "model_streaming_quantized.onnx"}
@@ -27,14 +27,7 @@ MAX_ERROR, MAX_HARMONIC_DB, CHECK_HZ = 1e-4, -60.0, 220.0
 HARMONIC_TILE_FRAMES = 1024
 
 
-def require_optimum() -> None:
-    if importlib.util.find_spec("optimum") is None:
-        raise ValueError("exporting needs Optimum: in pwgan's folder, run `pip install '.[export]'`")
-
-
 def _traced(model: VocoderModel, **options: bool) -> onnx.ModelProto:
-    from .tracing import trace
-
     traced = trace(model, **options)
     graphs.share_constants(traced.graph)
     graphs.shorten_names(traced.graph)
@@ -125,7 +118,6 @@ mel = np.full((1, 100, {model.config.num_mel_bins}), -4, np.float32)  # [batch, 
 
 def quantize_export(source: Path, output: Path, calibration: Path) -> None:
     """Add int8 graphs for an export that exists, in its folder or another."""
-    require_optimum()
     mels = read_calibration(calibration, OnnxVocoder(source / WHOLE, "cpu").definition)
     with locked(output), staged(output, QUANTISED.values()) as stage:
         lines = write_quantised(
@@ -142,7 +134,6 @@ def export(
     source: str | None = None,
 ) -> None:
     """`source` is the model's name, for the package's name and the card's credits."""
-    require_optimum()
     definition = MelDefinition.of(model.config)
     if for_openutau:
         openutau.vocoder_settings("", definition)
@@ -150,7 +141,8 @@ def export(
         raise ValueError(f"{output}: this is a model's own folder; export into another, such as {output / 'onnx'}")
     model_folder.check_no_other_model(output, MARKER)
     mels = calibration and read_calibration(calibration, definition)
-    with locked(output), staged(output, [STREAMING, *QUANTISED.values()]) as stage:  # no file of an older model stays
+    packages = [path.name for path in output.glob("pwgan_*.oudep")] if (output / MARKER).exists() else []
+    with locked(output), staged(output, [STREAMING, *QUANTISED.values(), *packages]) as stage:  # no older model stays
         write_text(stage / MARKER, "`pwgan export` may replace the files in this folder.\n")
         lines = write_graphs(model.eval().float().cpu().requires_grad_(False), stage)
         if mels:

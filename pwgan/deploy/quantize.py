@@ -24,12 +24,12 @@ CLIPS, CLIP_SECONDS, GATE_SECONDS, PROBE_SECONDS = 16, 3.0, 1.5, 0.4
 MIN_WEIGHTS, MAX_GROUPS = 2048, 28
 # The harmonic source matches the mel whatever its networks do, so it is held to how much worse it matches.
 MAX_DISTANCE_DB, MAX_GROWTH_DB = 0.5, 0.04
-MARGIN = 0.8  # the share of the limit that is aimed for, since users' clips are not the calibration's
+MARGIN = 0.6  # the share of the limit that is aimed for, since users' clips are not the calibration's
 NOTE_ALLOWANCE = 2.0  # a synthetic note has deep gaps between harmonics, which show any change
 
 
 def read_calibration(data: Path, definition: MelDefinition) -> list[np.ndarray]:
-    """A few seconds around the loudest point of evenly spread clips."""
+    """A few seconds of evenly spread clips: in turn around the loudest point, and from the quiet start."""
     inputs = list_inputs([dump.find_metadata(data, "dev") or dump.find_metadata(data, "train") or data])
     mels, skipped, frames = [], [], round(CLIP_SECONDS * definition.sampling_rate / definition.hop_length)
     for item in inputs[:: -(-len(inputs) // CLIPS)]:
@@ -38,7 +38,8 @@ def read_calibration(data: Path, definition: MelDefinition) -> list[np.ndarray]:
         except (ValueError, OSError) as error:
             skipped.append(describe_error(error))
             continue
-        start = max(0, min(int(mel.max(1).argmax()) - frames // 4, len(mel) - frames))
+        loudest = max(0, min(int(mel.max(1).argmax()) - frames // 4, len(mel) - frames))
+        start = 0 if len(mels) % 2 else loudest
         mels.append(mel[start : start + frames].copy())
     report_skipped(skipped)
     if not mels:
@@ -138,7 +139,9 @@ class Judge:
         )
         if model.about["uses_f0"] and not plain_distance:
             return float(np.mean([distance(mel, ours) - distance(mel, theirs) for mel, theirs, ours in rows]))
-        return float(np.mean([distance(theirs, ours) for _, theirs, ours in rows]))
+        return (
+            float(np.mean([np.abs(ours - theirs).mean() for _, theirs, ours in rows])) * 20 * model.definition.to_log10
+        )
 
 
 def note_with_tail(definition: MelDefinition) -> np.ndarray:
@@ -171,7 +174,7 @@ def write_quantised(targets: dict[Path, Path], mels: Sequence[np.ndarray]) -> di
     definition, limit = reference.definition, MAX_GROWTH_DB if reference.about["uses_f0"] else MAX_DISTANCE_DB
     per_second, note = definition.sampling_rate / definition.hop_length, note_with_tail(definition)
     probe = Judge(reference, [mel[: round(PROBE_SECONDS * per_second)] for mel in mels[:2]])
-    on_data = Judge(reference, [mel[: round(GATE_SECONDS * per_second)] for mel in mels[:: -(-len(mels) // 8)]])
+    on_data = Judge(reference, [mel[: round(GATE_SECONDS * per_second)] for mel in mels])
     on_note = Judge(reference, [note])
     with tempfile.TemporaryDirectory() as folder:
         graph, trial = Graph(whole, Path(folder)), Path(folder, "trial.onnx")

@@ -37,6 +37,9 @@ def clip_entry(name: str, real: Analysis, fakes: dict[str, Analysis]) -> dict[st
         f0 = analysis.track.f0[: SHOWN_SECONDS * TRACKER_RATE // HOP]
         style = {"color": "0.75", "linewidth": 4} if number == 1 else {"linewidth": 1}
         pitch.plot(np.arange(len(f0)) * HOP / TRACKER_RATE, np.where(f0 > 0, f0, np.nan), label=title, **style)  # type: ignore[arg-type]
+    if len(voiced := real.track.f0[real.track.f0 > 0]):
+        low, high = np.percentile(voiced, [2, 98])
+        pitch.set_ylim(low * 0.7, high * 1.4)
     pitch.set_ylabel("F0 (Hz)")
     pitch.legend(loc="upper right", ncols=4, fontsize="small")
     gain = 1 / max(1.0, *(float(np.abs(wave).max()) for wave in waves))  # one for all, so that level gives nothing away

@@ -3,7 +3,7 @@ architecture: pwgan
 model:
   source: harmonic
   layers: 0
-  source_passes: 24
+  source_passes: 32
 weight_norm: false
 max_steps: 5000
 batch_size: 3

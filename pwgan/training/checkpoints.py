@@ -61,7 +61,8 @@ def read_header(path: Path) -> dict[str, Any]:
             header = json.loads((file.metadata() or {})["pwgan"])
     except (SafetensorError, KeyError) as error:
         raise ValueError(
-            f"{path}: not a whole training checkpoint ({error}); delete it to go on from the one before"
+            f"{path}: not a whole training checkpoint ({error}); a run goes on from its newest one, so "
+            "move this one away"
         ) from error
     if header["format_version"] > FORMAT_VERSION:
         raise ValueError(

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +54,7 @@ class Clip:
     utt_id: str
     frames: int
     peak: float
+    checksum: int  # of the features
     wave: StoredArray
     feats: StoredArray
     f0: StoredArray | None
@@ -74,7 +76,9 @@ class TrainingData:
         return dump.compute_statistics(clip.mel() for clip in self.train)
 
     def fingerprint(self) -> str:
-        clips = [(clip.utt_id, clip.frames, clip.peak) for clip in self.train]
+        clips = [
+            [(clip.utt_id, clip.frames, clip.peak, clip.checksum) for clip in split] for split in (self.train, self.dev)
+        ]
         return hashlib.sha256(repr((clips, self.predicted)).encode()).hexdigest()[:16]
 
 
@@ -121,10 +125,12 @@ def _open_clip(row: dump.Row, statistics: np.ndarray | None, definition: MelDefi
         raise ValueError(
             f"{feats.shape[0]} frames do not fit {len(samples)} samples at a hop of {definition.hop_length}"
         )
-    if not np.isfinite(feats.read()).all():
+    if not np.isfinite(values := feats.read()).all():
         raise ValueError(f"{feats.path} holds NaN or infinity")
     f0 = _label(row, samples, frames, definition, labels) if labels else None
-    return Clip(row["utt_id"], frames, float(np.abs(samples).max()), wave, feats, f0, statistics)
+    return Clip(
+        row["utt_id"], frames, float(np.abs(samples).max()), zlib.crc32(values.data), wave, feats, f0, statistics
+    )
 
 
 def _are_predicted(clips: list[Clip], definition: MelDefinition) -> bool:

@@ -30,6 +30,10 @@ class OptimizerConfig:
     milestones: list[int] = field(default_factory=list)
     gamma: float = 0.5
 
+    def __post_init__(self) -> None:
+        if len(self.betas) != 2:
+            raise SettingError(f"`betas` must be two numbers, not {self.betas}")
+
 
 @dataclass
 class LossConfig:
@@ -115,7 +119,7 @@ class TrainConfig:
             raise SettingError(
                 f"crop_frames {self.crop_frames} leaves nothing inside edge_frames {self.loss.edge_frames}"
             )
-        for sizes in (*self.loss.stft_resolutions, *self.loss.subband_resolutions):
+        for sizes in (*(self.loss.stft_resolutions or [[]]), *(self.loss.subband_resolutions or [[]])):
             if len(sizes) != 3 or min(sizes) < 1 or not sizes[2] <= sizes[0] <= 16384:
                 raise SettingError(f"a resolution is [FFT, hop, window], with the window inside the FFT, not {sizes}")
         hints = typing.get_type_hints(MelDefinition) | {

@@ -19,21 +19,21 @@ from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from modeling_pwgan import FAMILIES
-from processing.files import locked, write_text
+from processing.files import locked
 
 from .. import model_folder
 from ..messages import notice, report_skipped
+from ..settings import flattened
 from .augmentation import make_batch
 from .checkpoints import list_checkpoints, read_header, restore, save_checkpoint
 from .clips import TrainingData, load_data
 from .config import TrainConfig
 from .crops import Crops, CropSampler
 from .monitor import Monitor
-from .planning import Request, build_state, check_losses, new_model_config, plan_new_run, plan_resumed_run
+from .planning import Request, build_state, check_losses, new_model_config, origin_of, plan_new_run, plan_resumed_run
 from .state import State
 from .step import train_step
 
-MARKER = ".trained"
 MAX_BAD_STEPS = 30  # in a row; float16's loss scale needs a few to settle
 SAVING_SECONDS = 6.0  # kept back from a time limit for the last evaluation
 
@@ -153,9 +153,12 @@ def run_steps(
                 recent.clear()
             # A skipped step changed nothing, so a run that ends on one still holds only good weights.
             saving = finished or stop or (values and state.step % config.save_every == 0)
+            scoring = finished or (values and state.step % config.eval_every == 0)
+            if not monitor.has_model:  # a run's folder has both a checkpoint and a model, in that order
+                saving = scoring = saving or scoring
             if saving:
                 save_checkpoint(run, state, origin)
-            if finished or (values and state.step % config.eval_every == 0) or (saving and not monitor.has_model):
+            if scoring:
                 scores = monitor.evaluate(state)
                 notice(f"Step {state.step}: " + ", ".join(f"dev {name} {value:.3f}" for name, value in scores.items()))
     return stop
@@ -172,7 +175,11 @@ def train(request: Request, began: float | None = None) -> int:
         if checkpoint:
             plan, changes = plan_resumed_run(request, header := read_header(checkpoint))
         else:
-            model_folder.check_no_other_model(run, MARKER)
+            if peers := sorted(run.glob("checkpoints/*.pdz")):
+                raise ValueError(
+                    f"{peers[-1]}: to go on from it, `pwgan convert` it and train --from the result elsewhere"
+                )
+            model_folder.check_no_other_model(run)
             plan = plan_new_run(request)
         config, model = plan.config, new_model_config(plan.config)
         check_losses(config, model)
@@ -186,8 +193,8 @@ def train(request: Request, began: float | None = None) -> int:
         if checkpoint:
             state = build_state(config, FAMILIES[config.architecture][0](**header["model"]), accelerator)
             restore(checkpoint, state)
-            changes += ["the data"] if header["data"] != data.fingerprint() else []
-            say(f"Resuming from step {state.step}" + "".join(f"\n  changed {change}" for change in changes))
+            changes += ["changed the data"] if header["data"] != data.fingerprint() else []
+            say(f"Resuming from step {state.step}" + "".join(f"\n  {change}" for change in changes))
         else:
             base = None if plan.start_from == "scratch" else model_folder.load_config(plan.start_from)
             statistics = data.statistics() if base is None else np.array([base.mean, base.scale]) if base.mean else None
@@ -195,11 +202,15 @@ def train(request: Request, began: float | None = None) -> int:
             say(f"Training `{plan.preset}` from {plan.start_from} on {len(data.train)} clips, on {accelerator.device}.")
         if data.predicted:
             say("The mels are not the recordings' own, so they are used as stored, without waveform augmentation.")
-        origin = {"preset": plan.preset, "from": model_folder.public_name(plan.start_from), "data": data.fingerprint()}
+        origin = (
+            {key: header[key] for key in ("preset", "from", "from_digest", "credits")}
+            if checkpoint
+            else origin_of(plan)
+        )
+        origin |= {"data": data.fingerprint(), "asked": sorted(flattened(request.settings))}
         monitor = None
         if accelerator.is_main_process:
             report_skipped(data.skipped)
-            write_text(run / MARKER, "`pwgan train` may replace the model in this folder.\n")
             about = origin | {"corpus": model_folder.public_name(request.source.data)}
             monitor = Monitor(run, data, about, request.push_to_hub or run.resolve().name, state.step)
             resources.callback(monitor.writer.close)

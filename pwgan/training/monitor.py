@@ -13,7 +13,7 @@ from processing.files import read_json, staged, write_text
 from processing.mel import MelDefinition, log_mel
 
 from .. import cards
-from ..model_folder import DISCRIMINATOR, credits_of, write_model
+from ..model_folder import DISCRIMINATOR, write_model
 from ..plots import mel_figure
 from ..settings import flattened
 from .clips import TrainingData
@@ -100,7 +100,7 @@ class Monitor:
             "Settings": cards.table({"preset": self.origin["preset"], **settings}),
         }
         summary = f"Trained with pwgan for {state.step} steps."
-        if self.origin["from"] == "default":
-            summary += " It derives from pwgan's bundled model, whose licence and credits follow."
-            sections |= credits_of("default")
+        if self.origin["credits"]:
+            summary += " It derives from another model, whose licence and credits follow."
+            sections |= self.origin["credits"]
         return cards.model_card(model, self.name, summary, sections)

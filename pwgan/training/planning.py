@@ -16,7 +16,15 @@ from modeling_pwgan.configuration_vocoder import MEL_FIELDS
 from processing import dump
 from processing.mel import MelDefinition
 
-from ..model_folder import family_of, load_config, load_discriminator, load_model, public_name
+from ..model_folder import (
+    credits_of,
+    family_of,
+    load_config,
+    load_discriminator,
+    load_model,
+    public_name,
+    weights_digest,
+)
 from ..settings import flattened, merged, typed_options
 from .clips import DataSource
 from .config import TrainConfig, build_config, read_preset
@@ -87,7 +95,7 @@ def _conflicts(wanted: dict[str, Any], model: VocoderConfig) -> list[str]:
         f"{key} is {has[key]}, not {value}"
         for key, value in asked.items()
         if key in has
-        and value is not None
+        and (value is not None or key not in ("features.fmax", "features.win_length"))
         and has[key] != (math.e if value == "e" else value)
         and "discriminator" not in key
     ]
@@ -142,7 +150,19 @@ def plan_resumed_run(request: Request, header: dict[str, Any]) -> tuple[Plan, li
             raise ValueError(
                 f"{request.output}: this run began with {flag} {stored}, not {given}: choose another output folder"
             )
+    if (
+        request.start_from
+        and Path(request.start_from).is_dir()
+        and weights_digest(request.start_from) != header["from_digest"]
+    ):
+        raise ValueError(f"{request.output}: this run began with another --from model: choose another output folder")
     stored_settings = header["settings"]
+    # A key that the last command set and this one leaves out keeps its value, which the user must hear of.
+    kept = [
+        key
+        for key in header["asked"]
+        if key not in flattened(request.settings) and key not in ("preset", "max_minutes")
+    ]
     limits = {"max_minutes": 0.0}  # a time limit belongs to one command
     before, after = build_config(stored_settings, limits), build_config(stored_settings, limits, wishes)
     old, new, changes = _in_full(before), _in_full(after), []
@@ -152,7 +172,15 @@ def plan_resumed_run(request: Request, header: dict[str, Any]) -> tuple[Plan, li
             raise ValueError(
                 f"{request.output}: a resumed run cannot change {changes[-1]}: choose another output folder"
             )
-    return Plan(after, header["preset"], header["from"]), changes
+    notes = [f"changed {change}" for change in changes] + [f"kept {key} at {new[key]}" for key in kept if key in new]
+    return Plan(after, header["preset"], header["from"]), notes
+
+
+def origin_of(plan: Plan) -> dict[str, Any]:
+    """Where a new run comes from. Its checkpoints carry this on."""
+    base = plan.start_from
+    credit = {} if base == "scratch" else credits_of(base)
+    return {"preset": plan.preset, "from": public_name(base), "from_digest": weights_digest(base), "credits": credit}
 
 
 def check_losses(config: TrainConfig, model: VocoderConfig) -> None:

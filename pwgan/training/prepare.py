@@ -18,12 +18,19 @@ from ..plots import alignment_figure, picture_bytes
 from .labels import estimate_f0
 
 PICTURE_SECONDS = 4
+COPY_SLACK_NS = 2 * 10**9  # some file systems round times to two seconds
 
 
-def check_replaceable(folder: Path) -> None:
-    """Only an earlier dump's folder is ever replaced."""
-    if others := [path for path in folder.glob("*") if path.suffix not in (".npy", ".jsonl") and path.name[0] != "."]:
-        raise ValueError(f"{others[0]} is not part of a dump, and would be lost: choose another output folder")
+def check_replaceable(output: Path, parts: list[str]) -> None:
+    """Only what an earlier `prepare` left is replaced: not the recipe's own dump, nor features changed since."""
+    stamp = output / dump.DEFINITION
+    written = stamp.stat().st_mtime_ns if stamp.exists() else None
+    for path in (path for part in parts for path in sorted((output / part).glob("[!.]*"))):
+        changed = (
+            written is not None and path.parent.name == "raw" and path.stat().st_mtime_ns > written + COPY_SLACK_NS
+        )
+        if written is None or changed or path.suffix not in (".npy", ".jsonl"):
+            raise ValueError(f"{path} is not as pwgan wrote it, and would be lost: choose another output folder")
 
 
 def _place(row: dump.Row, folder: Path, definition: MelDefinition) -> dump.Row:
@@ -40,8 +47,7 @@ def prepare(
     """Without `normalise`, stop after `raw/`, as the recipe's first command does."""
     quiet_libraries()
     parts = [f"{split}/{kind}" for split in SPLITS for kind in ("raw", "norm")]
-    for part in parts:
-        check_replaceable(output / part)
+    check_replaceable(output, parts)
     with locked(output), staged(output, [*parts, f"train/{dump.STATISTICS}"]) as stage:
         with tempfile.TemporaryDirectory(dir=stage) as cache:
             splits, skipped = load_corpus(corpus, definition, Path(cache), workers)
