@@ -34,10 +34,10 @@ def settings_from(args: Namespace) -> dict[str, Any]:
         path, equals, text = assignment.partition("=")
         if not equals:
             raise ValueError(f"--set takes KEY=VALUE, not {assignment}")
-        value: Any = parse_yaml(text)
+        layer: Any = parse_yaml(text)
         for key in reversed(path.split(".")):
-            value = {key: value}
-        layers.append(value)
+            layer = {key: layer}
+        layers.append(layer)
     return merged(*layers, {"preset": args.preset} if getattr(args, "preset", None) else {})
 
 

@@ -6,17 +6,15 @@ import onnxruntime
 import pytest
 import torch
 import yaml
-from helpers import PHRASE
-
-from pwgan.deploy.export import export
-from pwgan.deploy.quantize import note_with_tail
+from helpers import DATA, PHRASE, PHRASE_MEL, TINY, decibels, pwgan, python, read_wav, snapshot, sung, tiny, write_wav
 
 pytest.importorskip("optimum", reason="needs the export extra")
-from helpers import DATA, PHRASE_MEL, TINY, decibels, pwgan, python, read_wav, snapshot, sung, tiny, write_wav
 
 from processing.mel import MelDefinition, log_mel
 from processing.voice import held_note
 from pwgan import OnnxVocoder
+from pwgan.deploy.export import export
+from pwgan.deploy.quantize import note_with_tail
 from pwgan.evaluation.tracker import track_pitch
 
 MEL = MelDefinition()

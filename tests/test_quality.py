@@ -50,4 +50,5 @@ def test_a_real_hifigan_resynthesises_with_its_own_mel(tmp_path):
     clips = sorted(SHARED.glob("audio/dev/ljspeech*"))
     assert pwgan("synthesize", *clips, "-o", tmp_path, "--model", tmp_path / "model") == 0
     pairs = [(read_audio(path, 24000), read_audio(tmp_path / f"{path.stem}.wav", 24000)) for path in clips]
-    assert np.mean([pesq_score(real[: len(fake)], fake) for real, fake in pairs]) == pytest.approx(2.9, abs=0.15)
+    # What transformers' own HiFi-GAN scores with these weights, on mels made by librosa.
+    assert [pesq_score(real[: len(fake)], fake) for real, fake in pairs] == pytest.approx([2.88, 2.53, 2.80], abs=0.02)

@@ -31,7 +31,8 @@ NOTE_ALLOWANCE = 2.0  # a synthetic note has deep gaps between harmonics, which 
 def read_calibration(data: Path, definition: MelDefinition) -> list[np.ndarray]:
     """A few seconds of evenly spread clips: in turn around the loudest point, and from the quiet start."""
     inputs = list_inputs([dump.find_metadata(data, "dev") or dump.find_metadata(data, "train") or data])
-    mels, skipped, frames = [], [], round(CLIP_SECONDS * definition.sampling_rate / definition.hop_length)
+    mels, skipped = list[np.ndarray](), list[str]()
+    frames = round(CLIP_SECONDS * definition.sampling_rate / definition.hop_length)
     for item in inputs[:: -(-len(inputs) // CLIPS)]:
         try:
             mel = read_features(item, definition).mel

@@ -152,8 +152,8 @@ def run_steps(
                 )
                 recent.clear()
             # A skipped step changed nothing, so a run that ends on one still holds only good weights.
-            saving = finished or stop or (values and state.step % config.save_every == 0)
-            scoring = finished or (values and state.step % config.eval_every == 0)
+            saving = finished or stop > 0 or (bad_steps == 0 and state.step % config.save_every == 0)
+            scoring = finished or (bad_steps == 0 and state.step % config.eval_every == 0)
             if not monitor.has_model:  # a run's folder has both a checkpoint and a model, in that order
                 saving = scoring = saving or scoring
             if saving:

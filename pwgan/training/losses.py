@@ -58,7 +58,8 @@ def loss_spectral(spectral: Spectral, config: LossConfig) -> Spectral:
     """The mel of `mel_loss`: the model's, over the whole band and in natural logs, unless the settings differ."""
     usual: dict[str, Any] = {"log_base": math.e, "power": 1, "fmin": 0.0, "fmax": spectral.sampling_rate / 2}
     given = {key: math.e if value == "e" else value for key, value in config.mel_features.items()}
-    return dataclasses.replace(spectral, **(usual | given))
+    usual.update(given)
+    return dataclasses.replace(spectral, **usual)
 
 
 def _size(milliseconds: float, rate: int) -> int:
