@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 from transformers import PreTrainedModel
+from transformers.dynamic_module_utils import get_relative_import_files
 from transformers.utils import cached_file
 
 from .configuration_vocoder import MEL_FIELDS, VocoderConfig
@@ -29,6 +30,14 @@ def check_same_features(config: VocoderConfig, source: Any, options: dict[str, A
         if name in stored and stored[name] != (ours := getattr(config, name)):
             values = "" if name in ("mean", "scale") else f": {ours} and {stored[name]}"
             raise ValueError(f"{source}: config.json and preprocessor_config.json disagree on {name}{values}")
+
+
+def list_indirect_imports(copy: Path) -> None:
+    """transformers 4.57 takes from a local folder only the files that the model's own file names, so name them all."""
+    if copy.is_file() and copy.resolve().parent != Path(__file__).resolve().parent:
+        lines = [f"    from .{Path(file).stem} import __name__\n" for file in sorted(get_relative_import_files(copy))]
+        with copy.open("a", encoding="utf-8") as file:
+            file.writelines(["\n\nif False:  # for transformers' search for the files to load\n", *lines, "    pass\n"])
 
 
 class StrictModel(PreTrainedModel):

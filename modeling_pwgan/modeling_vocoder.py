@@ -1,7 +1,9 @@
 """The interface of every generator: `forward` and `stream` around one `render`."""
 
 import functools
+import inspect
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +13,7 @@ from torch import Tensor
 
 from .configuration_vocoder import VocoderConfig
 from .cuda_graphs import ClipGraphs
-from .modeling_checkpoint import StrictModel
+from .modeling_checkpoint import StrictModel, list_indirect_imports
 from .timeline import Stream, Timeline
 
 GPU_TILE_SAMPLES = 1 << 20
@@ -41,6 +43,10 @@ class VocoderModel(StrictModel):
     def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:
         """Raw log-mel [batch, frames, mels], F0 [batch, frames], noise [batch, samples] -> [batch, samples]."""
         raise NotImplementedError
+
+    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> None:
+        super().save_pretrained(save_directory, *args, **kwargs)
+        list_indirect_imports(Path(save_directory, Path(inspect.getfile(type(self))).name))
 
     def use_gpu_kernels(self) -> Self:
         """Switch on the fused Triton kernels and CUDA graphs. They have not yet been checked on a real GPU."""

@@ -24,6 +24,7 @@ CLIPS, CLIP_SECONDS, GATE_SECONDS, PROBE_SECONDS = 16, 3.0, 1.5, 0.4
 MIN_WEIGHTS, MAX_GROUPS = 2048, 28
 # The harmonic source matches the mel whatever its networks do, so it is held to how much worse it matches.
 MAX_DISTANCE_DB, MAX_GROWTH_DB = 0.5, 0.04
+SILENCE = -6.0  # log10 magnitude, under the noise of a 16-bit file
 MARGIN = 0.6  # the share of the limit that is aimed for, since users' clips are not the calibration's
 NOTE_ALLOWANCE = 2.0  # a synthetic note has deep gaps between harmonics, which show any change
 
@@ -140,9 +141,9 @@ class Judge:
         )
         if model.about["uses_f0"] and not plain_distance:
             return float(np.mean([distance(mel, ours) - distance(mel, theirs) for mel, theirs, ours in rows]))
-        return (
-            float(np.mean([np.abs(ours - theirs).mean() for _, theirs, ours in rows])) * 20 * model.definition.to_log10
-        )
+        floor = SILENCE / (to_log10 := model.definition.to_log10)
+        gaps = [np.abs(ours.clip(floor) - theirs.clip(floor)).mean() for _, theirs, ours in rows]
+        return 20 * to_log10 * float(np.mean(gaps))
 
 
 def note_with_tail(definition: MelDefinition) -> np.ndarray:
