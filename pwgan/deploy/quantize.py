@@ -25,7 +25,7 @@ MIN_WEIGHTS, MAX_GROUPS = 2048, 28
 # The harmonic source matches the mel whatever its networks do, so it is held to how much worse it matches.
 MAX_DISTANCE_DB, MAX_GROWTH_DB = 0.5, 0.04
 SILENCE = -6.0  # log10 magnitude, under the noise of a 16-bit file
-MARGIN = 0.6  # the share of the limit that is aimed for, since users' clips are not the calibration's
+MARGIN = 0.8  # the share of the limit that is aimed for, since users' clips are not the calibration's
 NOTE_ALLOWANCE = 2.0  # a synthetic note has deep gaps between harmonics, which show any change
 
 
