@@ -15,6 +15,8 @@ from .configuration_vocoder import (
     check_size,
 )
 
+MAX_PHASE_BINS = 256
+
 
 class PWGanConfig(VocoderConfig):
     """The defaults are the Opencpop recipe. docs/models.md describes each setting."""
@@ -44,6 +46,9 @@ class PWGanConfig(VocoderConfig):
         source_passes: int = 6,
         pitch_channels: int = 160,
         pitch_dilations: Sequence[int] = (1, 1, 2, 4, 8),
+        phase_bins: int = 0,
+        phase_channels: int = 32,
+        phase_dilations: Sequence[int] = (1, 1, 2, 1, 1),
         discriminator_layers: int = 10,
         discriminator_channels: int = 64,
         discriminator_kernel_size: int = 3,
@@ -63,6 +68,7 @@ class PWGanConfig(VocoderConfig):
         self.source_channels, self.source_dilations = source_channels, list(source_dilations)
         self.source_passes = source_passes
         self.pitch_channels, self.pitch_dilations = pitch_channels, list(pitch_dilations)
+        self.phase_bins, self.phase_channels, self.phase_dilations = phase_bins, phase_channels, list(phase_dilations)
         self.discriminator_layers, self.discriminator_channels = discriminator_layers, discriminator_channels
         self.discriminator_kernel_size, self.discriminator_bias = discriminator_kernel_size, discriminator_bias
         self.discriminator_dilation_factor = discriminator_dilation_factor
@@ -85,15 +91,16 @@ class PWGanConfig(VocoderConfig):
         check_range("layers", self.layers, MAX_LAYERS, least=int(self.source == "noise"))
         check_range("stacks", self.stacks, MAX_LAYERS)
         check_range("source_passes", self.source_passes, MAX_LAYERS)
+        check_range("phase_bins", self.phase_bins, min(MAX_PHASE_BINS, self.n_fft // 2), least=0)
         check_range("discriminator_layers", self.discriminator_layers, MAX_LAYERS, least=2)
         check_range("discriminator_fft_sizes", self.discriminator_fft_sizes, 16384, least=16)
         check_range("aux_context_window", self.aux_context_window, 64, least=0)
         check_range("kernel_size", self.kernel_size, MAX_TAPS)
         check_odd("freq_axis_kernel_size", self.freq_axis_kernel_size)
         check_odd("discriminator_kernel_size", self.discriminator_kernel_size)
-        for part in ("residual", "gate", "skip", "source", "pitch", "discriminator"):
+        for part in ("residual", "gate", "skip", "source", "pitch", "phase", "discriminator"):
             check_range(f"{part}_channels", getattr(self, f"{part}_channels"), MAX_CHANNELS)
-        for name in ("source_dilations", "pitch_dilations"):
+        for name in ("source_dilations", "pitch_dilations", "phase_dilations"):
             check_range(name, getattr(self, name), 256)
             check_range(f"the number of {name}", len(getattr(self, name)), MAX_LAYERS, least=0)
         if self.layers % self.stacks:
@@ -110,6 +117,7 @@ class PWGanConfig(VocoderConfig):
         check_size(
             stack
             + 4 * networks
+            + 10 * len(self.phase_dilations) * self.phase_channels**2
             + self.discriminator_layers * self.discriminator_kernel_size * self.discriminator_channels**2
         )
         check_range(

@@ -1,13 +1,15 @@
 """A source that already sounds like the mel: filtered pulses and noise, then passes that match each band."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from .configuration_pwgan import PWGanConfig
 from .layers import ConvNeXtBlock, Dense, convolve
+from .phase_network import PhaseNetwork, PhaseSteps
+from .phase_tracking import track
 from .spectral import Spectral
 from .timeline import Timeline
 
@@ -26,6 +28,13 @@ def describe(mel: Tensor) -> Tensor:
 def pitch_classes(device: torch.device) -> Tensor:
     """log2 Hz of the pitch head's outputs."""
     return torch.arange(PITCH_CLASSES, device=device) / CLASSES_PER_OCTAVE + math.log2(LOWEST_PITCH)
+
+
+def pitch_of(logits: Tensor) -> Tensor:
+    """Hz, as a weighted mean around the best class."""
+    far = (torch.arange(PITCH_CLASSES, device=logits.device) - logits.argmax(2, keepdim=True)).abs() > 4
+    octaves = (logits.masked_fill(far, -1e9).softmax(2) * pitch_classes(logits.device)).sum(2, keepdim=True)
+    return (octaves * math.log(2)).exp()
 
 
 def pulse_train(f0: Tensor, sampling_rate: int, timeline: Timeline) -> Tensor:
@@ -73,11 +82,8 @@ class PitchHead(nn.Module):
         return self.network(describe(mel), timeline)
 
     def forward(self, mel: Tensor, timeline: Timeline) -> Tensor:
-        """log10 magnitude [batch, frames, mels] -> Hz [batch, frames, 1]: a weighted mean around the best class."""
-        logits, classes = self.logits(mel, timeline), torch.arange(PITCH_CLASSES, device=mel.device)
-        far = (classes - logits.argmax(2, keepdim=True)).abs() > 4
-        octaves = (logits.masked_fill(far, -1e9).softmax(2) * pitch_classes(mel.device)).sum(2, keepdim=True)
-        return (octaves * math.log(2)).exp()
+        """log10 magnitude [batch, frames, mels] -> Hz [batch, frames, 1]."""
+        return pitch_of(self.logits(mel, timeline))
 
 
 class HarmonicSource(nn.Module):
@@ -85,6 +91,7 @@ class HarmonicSource(nn.Module):
         super().__init__()
         self.spectral, mels = Spectral.of(config), config.num_mel_bins
         self.outputs = [self.spectral.bins] * 3 + [mels] * 2
+        self.phase_network = PhaseNetwork(config) if config.phase_bins else None
         self.network = FrameNetwork(2 * mels + 2, config.source_channels, config.source_dilations, sum(self.outputs))
         # For each pass and band: momentum, reflection and strength, as offsets from fast Griffin-Lim's.
         self.tuning = nn.Parameter(torch.zeros(config.source_passes, 3, mels))
@@ -127,28 +134,48 @@ class HarmonicSource(nn.Module):
         restored = timeline.extras["restored_mel"] = mel + 2 * detail.sigmoid() - 1
         return spectrum, torch.cat([restored * LN10, (trust + 3).sigmoid()], 2)
 
-    def _match(self, spectrum: Tensor, aim: Tensor, timeline: Timeline) -> Tensor:
+    def _match(
+        self, spectrum: Tensor, aim: Tensor, timeline: Timeline, after_first: Callable[[Tensor], Tensor] | None = None
+    ) -> Tensor:
         """Scale each band to the aim, listen to the result, and repeat, with momentum."""
-        coefficients, mels = timeline.once(self, self._coefficients), self.spectral.num_mel_bins
-        lag_of_pass = timeline.delay_of(self.spectral.round_trip_frames)
-        past = lag_of_pass * (len(coefficients) - 1)
-        target, trust = timeline.with_past(aim, past).split(mels, 2)
-        heard = spectrum
-        for index, (of_heard, of_before, of_asked, strength) in enumerate(coefficients):
-            frames = slice(past - index * lag_of_pass, -index * lag_of_pass or None)
-            if index:
-                lag, carried = timeline.lag, torch.addcmul(spectrum * of_asked, heard, of_before)
-                heard = self.spectral.stft(self.spectral.istft(spectrum, timeline), timeline)
-                spectrum = torch.addcmul(timeline.align(carried, lag), heard, of_heard)
-            mismatch = (target[:, frames] - self._log_mel(spectrum)) * strength
-            spectrum = spectrum * self._to_bins(mismatch * trust[:, frames] if index else mismatch).exp()[:, :, None]
-        return self.spectral.istft(spectrum, timeline)
+        with _full_precision(aim):
+            coefficients, mels = timeline.once(self, self._coefficients), self.spectral.num_mel_bins
+            lag_of_pass = timeline.delay_of(self.spectral.round_trip_frames)
+            past = lag_of_pass * (len(coefficients) - 1)
+            target, trust = timeline.with_past(aim, past).split(mels, 2)
+            heard = spectrum
+            for index, (of_heard, of_before, of_asked, strength) in enumerate(coefficients):
+                frames = slice(past - index * lag_of_pass, -index * lag_of_pass or None)
+                if index:
+                    lag, carried = timeline.lag, torch.addcmul(spectrum * of_asked, heard, of_before)
+                    heard = self.spectral.stft(self.spectral.istft(spectrum, timeline), timeline)
+                    spectrum = torch.addcmul(timeline.align(carried, lag), heard, of_heard)
+                gap = (target[:, frames] - self._log_mel(spectrum)) * strength
+                spectrum = spectrum * self._to_bins(gap * trust[:, frames] if index else gap).exp()[:, :, None]
+                if after_first and not index:
+                    spectrum = after_first(spectrum)
+            return self.spectral.istft(spectrum, timeline)
 
-    def forward(self, mel: Tensor, f0: Tensor, noise: Tensor, timeline: Timeline) -> Tensor:
-        """log10 magnitude [batch, frames, mels], Hz [batch, frames, 1], noise [batch, samples, 1] -> a waveform."""
-        spectrum, aim = self._draft(mel.clamp(SILENCE, -SILENCE), f0, noise, timeline)
-        with _full_precision(mel):
+    def phase_steps(self, mel: Tensor, f0: Tensor, timeline: Timeline) -> PhaseSteps:
+        assert self.phase_network is not None
+        return self.phase_network(mel.clamp(SILENCE, -SILENCE), f0, timeline)
+
+    def forward(self, mel: Tensor, f0: Tensor, lead: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:
+        """log10 magnitude [batch, frames, mels], Hz [batch, frames, 1], noise [batch, samples, 1] -> a waveform.
+
+        `lead`, shaped as `f0`, is how far F0 overrules the mel's own pitch in the tracked bins.
+        """
+        start, (spectrum, aim) = timeline.lag, self._draft(mel.clamp(SILENCE, -SILENCE), f0, noise, timeline)
+        if self.phase_network is None:
             return self._match(spectrum, aim, timeline)
+        drafted, timeline.lag = timeline.lag, start
+        with torch.no_grad():  # it has a loss of its own; gradients through the running phase are mostly noise
+            steps = self.phase_steps(mel, f0, timeline)
+        predicted, timeline.lag = timeline.lag, max(drafted, timeline.lag)
+        steps = PhaseSteps(*(timeline.align(part, predicted) for part in steps))
+        spectrum, aim = timeline.align(spectrum, drafted), timeline.align(aim, drafted)
+        f0, lead = timeline.align(f0, start).clamp_min(1), None if lead is None else timeline.align(lead, start)
+        return self._match(spectrum, aim, timeline, lambda draft: track(steps, draft, f0, lead, self.spectral, timeline))
 
 
 def _full_precision(like: Tensor) -> torch.autocast:

@@ -28,6 +28,12 @@ def _as_signal(image: Tensor) -> Tensor:
     return image.permute(0, 2, 3, 1).flatten(1, 2)
 
 
+def _suits_onednn(x: Tensor) -> bool:
+    """torch hands small and one-tap kernels to BLAS, which runs at under half oneDNN's speed on AMD processors."""
+    plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return HAS_ONEDNN and plain and not torch.jit.is_tracing()
+
+
 def _onednn(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, groups: int) -> Tensor:
     return _as_signal(torch.mkldnn_convolution(_as_image(x), kernel, bias, (0, 0), (1, 1), (1, dilation), groups))
 
@@ -76,14 +82,20 @@ def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None = None, dilation: in
             )
     if x.dtype != kernel.dtype and not mixed:
         x = x.to(kernel.dtype)
-    # torch hands small and one-tap kernels to BLAS, which runs at under half oneDNN's speed on AMD processors.
-    plain_cpu = HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and not mixed and not torch.jit.is_tracing()
-    if plain_cpu and x.shape[0] * x.shape[1] >= ONEDNN_MIN_ROWS:
+    if _suits_onednn(x) and x.shape[0] * x.shape[1] >= ONEDNN_MIN_ROWS:
         run = _OneDnnWithGradients.apply if torch.is_grad_enabled() else _onednn
         return run(x, kernel[:, :, None, None] if kernel.dim() == 2 else kernel, bias, dilation, groups)
     if kernel.dim() == 2:
         return F.linear(x, kernel, bias)
     return _as_signal(F.conv2d(_as_image(x), kernel, bias, dilation=(1, dilation), groups=groups))
+
+
+def convolve_image(x: Tensor, kernel: Tensor, bias: Tensor, dilation: int) -> Tensor:
+    """[batch, steps, bins, channels], unpadded and dilated in time, and padded with zeros along the bins."""
+    image, padding = x.to(kernel.dtype).permute(0, 3, 1, 2), (0, int(kernel.shape[3]) // 2)
+    if _suits_onednn(image) and not torch.is_grad_enabled():
+        return torch.mkldnn_convolution(image, kernel, bias, padding, (1, 1), (dilation, 1), 1).permute(0, 2, 3, 1)
+    return F.conv2d(image, kernel, bias, 1, padding, (dilation, 1)).permute(0, 2, 3, 1)
 
 
 def reach(taps: int, dilation: int, causal: bool) -> tuple[int, int]:

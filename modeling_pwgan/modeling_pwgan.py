@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from .configuration_pwgan import PWGanConfig
 from .harmonic_source import SILENCE, HarmonicSource, PitchHead, level_of
 from .modeling_vocoder import VocoderModel
+from .phase_tracking import detuning
 from .residual_stack import ResidualStack
 from .spectral import Spectral
 from .timeline import Timeline
@@ -38,15 +39,17 @@ class PWGanModel(VocoderModel):
         if not self.uses_f0:
             assert self.stack is not None
             return self.stack(noise, self.normalize(mel), timeline)[..., 0]
-        if f0 is None or timeline.f0_has_gaps:
-            pitch = self.pitch_head(mel * self.to_log10, timeline)
+        lead, tracks = None, self.config.phase_bins > 0
+        if f0 is None or timeline.f0_has_gaps or (tracks and not timeline.f0_is_own):
+            pitch = own = self.pitch_head(mel * self.to_log10, timeline)
             if f0 is not None:
                 given = timeline.align(f0[..., None], 0)
-                pitch = torch.where(given > 0, given, pitch)
+                pitch = torch.where(given > 0, given, own)
+                lead = detuning(pitch, own, timeline) if tracks else None
             mel, noise = timeline.align(mel, 0), timeline.align(noise, 0)
         else:
             pitch = f0[..., None]
-        lag, draft = timeline.lag, self.source(mel * self.to_log10, pitch, noise, timeline)
+        lag, draft = timeline.lag, self.source(mel * self.to_log10, pitch, lead, noise, timeline)
         if self.stack is None:
             return draft[..., 0]
         return self._corrected(draft, timeline.align(mel, lag), timeline.align(noise, lag), timeline)[..., 0]

@@ -25,6 +25,11 @@ def _source_positions(positions: Tensor, length: int | Tensor, edge: Edge) -> Te
     return last - (last - positions.clamp(min=0)).clamp(min=0)
 
 
+def run_loop(step: Callable[..., Tensor], value: Tensor, *series: Tensor) -> Tensor:
+    rows = zip(*(x.unbind(1) for x in series), strict=True)
+    return torch.stack([value := step(value, *row) for row in rows], 1)
+
+
 class Timeline:
     """A whole clip at once."""
 
@@ -33,8 +38,10 @@ class Timeline:
         self.lag = 0  # samples by which the signal being computed trails the input
         self.prepared = {} if prepared is None else prepared
         self.f0_has_gaps = False
+        self.f0_is_own = False  # a training label is the mel's own pitch
         self.first_phase: Tensor | float = 0.0  # cycles; training varies it
         self.mel_has_context = False  # a training crop brings its real neighbours
+        self.loop: Callable[..., Tensor] = run_loop  # an export swaps it, since tracing would unroll it
         self.extras: dict[str, Tensor] = {}  # by-products that training puts a loss on
 
     def once[T](self, key: Hashable, prepare: Callable[[], T]) -> T:
@@ -86,6 +93,10 @@ class Timeline:
     def phase_before(self, cycles: Tensor) -> Tensor:
         """The running total of float64 `cycles` before each step."""
         return cycles.cumsum(1) - cycles
+
+    def scan(self, step: Callable[..., Tensor], first: Tensor, *series: Tensor) -> Tensor:
+        """A recurrence: each step from the one before it and from each series' step. A clip starts from `first`."""
+        return self.loop(step, first, *series)
 
 
 class Stream(Timeline):
@@ -147,3 +158,8 @@ class Stream(Timeline):
         total = cycles.cumsum(1) + next(self._previous, 0.0)
         self.state.append(total[:, -1:] - total[:, -1:].floor())
         return total - cycles
+
+    def scan(self, step: Callable[..., Tensor], first: Tensor, *series: Tensor) -> Tensor:
+        steps = self.loop(step, next(self._previous, first), *series)
+        self.state.append(steps[:, -1])
+        return steps

@@ -45,6 +45,7 @@ TINY = {
         STACK | {"nonlinear_activation": "relu", "freq_axis_kernel_size": 3, "interpolate_mode": "linear"},
     ),
     "harmonic": ("pwgan", SOURCE | {"layers": 0}),
+    "tracked": ("pwgan", SOURCE | {"layers": 0, "phase_bins": 24, "phase_channels": 8, "phase_dilations": [1, 2]}),
     "harmonic_stack": ("pwgan", SOURCE | STACK),
     "hifigan": (
         "hifigan",

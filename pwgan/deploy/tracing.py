@@ -15,6 +15,8 @@ from torch import Tensor, nn
 from modeling_pwgan import VocoderModel
 from modeling_pwgan.timeline import Stream, Timeline
 
+from .loops import Loops
+
 OPSET, TRACE_FRAMES = 17, 11
 
 
@@ -35,6 +37,7 @@ class WholeClip(nn.Module):
     def render(self, timeline: Timeline, mel: Tensor, f0: Tensor, noise: Tensor) -> Tensor:
         timeline.prepared, timeline.f0_has_gaps, self.last_timeline = dict(self.prepared), self.f0_has_gaps, timeline
         timeline.prepared["dft_steps"] = self.dft_steps
+        timeline.loop = self.loops = Loops()
         return self.model.render(mel, f0, noise, timeline)
 
     def forward(self, input_features: Tensor, f0: Tensor, noise: Tensor) -> Any:
@@ -124,4 +127,4 @@ def trace(model: VocoderModel, streaming: bool = False, f0_has_gaps: bool = True
             disable_dynamic_axes_fix=True,
             do_constant_folding=False,
         )
-        return onnx.load(path)
+        return module.loops.fill_in(onnx.load(path), OPSET)

@@ -1,10 +1,9 @@
-# The bundled model's last stage of training: `singing`, with more synthetic notes and more work on the pitch head.
+# The bundled model: `pwgan train --preset bundled --from scratch`, on the recordings that its card lists.
 preset: singing
-model: {source_passes: 16}
-max_steps: 100000
-batch_size: 2
-pitch_batch_size: 56
-crop_frames: 80
-eval_every: 100000
-generator_optimizer: {learning_rate: 1e-3}
-augment: {synthetic: 0.4}
+max_steps: 10000
+pitch_batch_size: 32
+phase_batch_size: 14
+mixed_precision: bf16
+eval_every: 10000
+save_every: 1000
+augment: {synthetic: 0.3, blur: 0.6}

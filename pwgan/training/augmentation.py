@@ -77,14 +77,19 @@ def synthetic_notes(wave: Tensor, spectral: Spectral) -> tuple[Tensor, Tensor]:
 def blur(mel: Tensor, share: float, to_log10: float) -> Tensor:
     """Cascades of three-tap averages over time and over bands, each row by its own amounts, and a little noise."""
 
-    def smooth(x: Tensor, rounds: int, most: float) -> Tensor:
-        amount = _between(-0.15, most, mel, 3).clamp_min(0)
-        for _ in range(rounds):
-            wide = F.pad(x, (1, 1), mode="replicate")
-            x = torch.lerp(x, (wide[..., :-2] + wide[..., 2:]) / 2, amount * _between(0.5, 1.2, mel, 3))
-        return x
+    def towards_neighbours(x: Tensor, amount: Tensor) -> Tensor:
+        wide = F.pad(x, (1, 1), mode="replicate")
+        return torch.lerp(x, (wide[..., :-2] + wide[..., 2:]) / 2, amount)
 
-    soft = smooth(smooth(mel, 2, 0.4).mT, 6, 0.6).mT
+    def smooth(x: Tensor, rounds: int, most: float) -> Tensor:
+        amount, total = _between(-0.25, most, mel, 3).clamp_min(0), torch.zeros_like(mel[:, :1, :1])
+        for _ in range(rounds):
+            total += (step := amount * _between(0.5, 1.2, mel, 3))
+            x = towards_neighbours(x, step)
+        # A network keeps coarse detail whole and loses the finest, which averages alone do not imitate.
+        return towards_neighbours(x, -total * _between(-1, 1.3, mel, 3).clamp(0, 1))
+
+    soft = smooth(smooth(mel, 2, 0.5).mT, 6, 0.6).mT
     soft = soft + torch.randn_like(mel) * (_between(-0.05, 0.05, mel, 3).clamp_min(0) / to_log10)
     return torch.where(_chosen(share, mel, 3), soft, mel)
 

@@ -56,6 +56,7 @@ class LossConfig:
     loudness_excess: float = 1.0  # how much more an added sound counts than a missing one
     restoration: float = 0.0
     pitch: float = 0.0
+    phase: float = 0.0  # for a model that has a phase network
     equal_levels: bool = False  # quiet crops count as much as loud ones
     edge_frames: int = 0  # left out at each end of a crop, where the generator lacks context
     adversarial: float = 0.0
@@ -88,6 +89,7 @@ class TrainConfig:
     max_minutes: float = 0.0  # 0: no limit
     batch_size: int = 8  # in each process
     pitch_batch_size: int = 0  # crops for the pitch head, which is cheap; at least batch_size
+    phase_batch_size: int = 0  # likewise for the phase network
     crop_frames: int = 199
     gradient_accumulation: int = 1
     avoid_silence: bool = False
@@ -113,7 +115,7 @@ class TrainConfig:
             least, most = int(key in positive.split()), 1 if key.startswith("augment.") else 1e12
             if type(value) in (int, float) and not key.startswith("model.") and not least <= value <= most:
                 raise SettingError(f"`{key}` must be from {least} to {most:g}, not {value}")
-        if (frames := max(self.batch_size, self.pitch_batch_size) * self.crop_frames) > MAX_BATCH_FRAMES:
+        if (frames := max(self.batch_size, self.pitch_batch_size, self.phase_batch_size) * self.crop_frames) > MAX_BATCH_FRAMES:
             raise SettingError(f"a batch of {frames} frames is past the limit of {MAX_BATCH_FRAMES}")
         if self.crop_frames <= 2 * self.loss.edge_frames:
             raise SettingError(

@@ -43,7 +43,7 @@ class CropSampler(torch.utils.data.Dataset[Crops]):
             context,
             fresh_mel,
         )
-        self.size = max(config.batch_size, config.pitch_batch_size if config.loss.pitch else 0)
+        self.size = max(config.batch_size, config.pitch_batch_size if config.loss.pitch else 0, config.phase_batch_size)
         self.margin = context + -(-definition.n_fft // definition.hop_length) // 2 + 1
         self.ends = np.cumsum([clip.frames for clip in clips])
         self._order = -1, np.arange(0)

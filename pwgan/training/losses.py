@@ -11,7 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from modeling_pwgan.harmonic_source import pitch_classes
+from modeling_pwgan.phase_network import PhaseSteps
+from modeling_pwgan.phase_tracking import centre_advance
 from modeling_pwgan.spectral import Spectral
+from modeling_pwgan.timeline import Timeline
 
 from .config import LossConfig
 
@@ -86,7 +89,7 @@ def onsets_loss(fake: Tensor, real: Tensor, rate: int) -> Tensor:
 def loudness_loss(fake: Tensor, real: Tensor, rate: int, excess: float) -> Tensor:
     """Errors in each band's compressed power, beyond what the band itself masks. Expects levelled waveforms."""
     size = _size(32, rate)
-    bank = Spectral(rate, size, size // 4, size, 96, 60, rate / 2, "htk").constants(fake.device).bank.t()
+    bank = Spectral(rate, size, size // 4, size, 96, 10, rate / 2, "htk").constants(fake.device).bank.t()
     ours, theirs = ((power_spectrum(wave, size, size // 4, size) @ bank + 1e-5) ** 0.23 for wave in (fake, real))
     heard = F.relu((ours - theirs).abs() - 0.1 * torch.minimum(ours, theirs).detach())
     heard = heard * torch.where(ours > theirs, excess, 1.0)
@@ -97,6 +100,21 @@ def pitch_loss(logits: Tensor, f0: Tensor) -> Tensor:
     """Cross-entropy against a bump 24 cents wide around the label."""
     target = (-(((f0.log2()[..., None] - pitch_classes(f0.device)) / 0.02) ** 2) / 2).softmax(2)
     return F.cross_entropy(logits.flatten(0, 1), target.flatten(0, 1))
+
+
+def phase_loss(steps: PhaseSteps, real: Tensor, spectral: Spectral, edge_frames: int) -> Tensor:
+    """How unlikely the recording's phase steps are under wrapped Cauchy distributions, plus its magnitudes' error."""
+    bins, inner = steps.cos.shape[3], slice(edge_frames, -edge_frames or None)
+    spectrum = torch.complex(*spectral.stft(real[..., None], Timeline(spectral.hop_length))[..., :bins].unbind(2))
+    before = F.pad(spectrum, (0, 0, 1, -1)) * (1j * centre_advance(spectral, bins, real.device)).exp()
+    true = spectrum[:, :, None] * torch.stack([before, -F.pad(spectrum, (1, -1))], 2).conj()
+    weight = true.abs() ** 0.25
+    weight, true = weight / (weight.mean((1, 2, 3), keepdim=True) + 1e-12), true.sgn()
+    scale, certainty = (steps.cos.square() + steps.sin.square() + 1e-8).rsqrt(), steps.log_certainty.exp()
+    error = ((steps.cos * scale - true.real).square() + (steps.sin * scale - true.imag).square()) / 2
+    surprise = (certainty * error).log1p() - (2 * certainty).log1p() / 2
+    gap = (steps.log_magnitude - (spectrum.abs() + 1e-7).log()).abs()
+    return (weight * (surprise + gap[:, :, None] * 2))[:, inner].mean()
 
 
 def _combined(terms: list[Tensor], average: bool) -> Tensor:

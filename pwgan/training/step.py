@@ -1,5 +1,6 @@
 """One training step: the generator's update, then the discriminator's."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils import parametrize
 
-from modeling_pwgan.harmonic_source import SILENCE
+from modeling_pwgan.harmonic_source import SILENCE, pitch_of
 from modeling_pwgan.pqmf import split_bands
 from modeling_pwgan.timeline import Timeline
 
@@ -33,6 +34,7 @@ def generate(state: State, example: Example) -> tuple[Tensor, Tensor, Terms]:
     model, (batch, noise, first_phase), rows = state.generator.module, example, len(example.noise)
     timeline = Timeline(model.config.hop_length)
     timeline.mel_has_context, timeline.first_phase = model.config.context_frames > 0, first_phase
+    timeline.f0_is_own = True
     with state.accelerator.autocast(), parametrize.cached():
         fake = model.render(batch.mel[:rows], batch.f0[:rows] if model.uses_f0 else None, noise, timeline)
     edge = state.config.loss.edge_frames * timeline.hop
@@ -62,10 +64,17 @@ def generator_terms(state: State, example: Example) -> Terms:
         ours, theirs = extras["subbands"][:, edge : -edge or None].mT, split_bands(real, model.config.pqmf)
         return torch.add(*losses.stft_loss(ours.flatten(0, 1), theirs.flatten(0, 1), config.subband_resolutions))
 
-    def pitch() -> Tensor:
+    @functools.cache
+    def pitch_logits() -> Tensor:
         with state.accelerator.autocast():
-            logits = model.pitch_head.logits(batch.mel * spectral.to_log10, Timeline(spectral.hop_length))
-        return losses.pitch_loss(logits, batch.f0)
+            return model.pitch_head.logits(batch.mel * spectral.to_log10, Timeline(spectral.hop_length))
+
+    def phase() -> Tensor:
+        rows, timeline = max(len(fake), state.config.phase_batch_size), Timeline(spectral.hop_length)
+        f0 = pitch_of(pitch_logits()[:rows].detach())  # with the head's errors, as in use
+        with state.accelerator.autocast():
+            steps = model.source.phase_steps(batch.mel[:rows] * spectral.to_log10, f0, timeline)
+        return losses.phase_loss(steps, batch.wave[:rows], spectral, config.edge_frames)
 
     def restoration() -> Tensor:
         return F.l1_loss(extras["restored_mel"], (batch.true_mel[: len(fake)] * spectral.to_log10).clamp_min(SILENCE))
@@ -79,8 +88,10 @@ def generator_terms(state: State, example: Example) -> Terms:
         "onsets": lambda: losses.onsets_loss(fake, real, rate),
         "loudness": lambda: losses.loudness_loss(*even, rate, config.loudness_excess),
         "restoration": restoration,
-        "pitch": pitch,
+        "pitch": lambda: losses.pitch_loss(pitch_logits(), batch.f0),
     }
+    if getattr(model.config, "phase_bins", 0):
+        makers["phase"] = phase
     terms = {name: make() for name, make in makers.items() if getattr(config, name)}
     if state.adversarial:
         # Both passes draw the same windows, where a discriminator draws any.

@@ -1,0 +1,72 @@
+"""From the steps that the phase network predicts to a spectrum, one frame after another.
+
+Each bin moves on by its own step in time, then takes a vote among the bins around it. Unlike matching passes,
+which work on all frames at once, this cannot leave two stretches of one harmonic out of phase with each other.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .phase_network import PhaseSteps
+from .spectral import Spectral
+from .timeline import Timeline
+
+CROSSFADE_BINS = 4
+IGNORED_CENTS, FOLLOWED_CENTS, FARTHEST_CENTS, DETUNING_FRAMES = 10.0, 20.0, 100.0, 8
+
+
+def centre_advance(spectral: Spectral, bins: int, device: torch.device) -> Tensor:
+    """Radians that a tone at each bin's centre turns in one hop."""
+    return (torch.arange(bins, device=device) * spectral.hop_length % spectral.n_fft) * (2 * math.pi / spectral.n_fft)
+
+
+def detuning(f0: Tensor, own: Tensor, timeline: Timeline) -> Tensor:
+    """From 0 where a caller's F0 agrees with the mel's `own`, or is out of its reach, to 1 where it must lead."""
+    cents = (f0 / own).log() * (1200 / math.log(2))
+    recent = timeline.pad(cents * (cents.abs() < FARTHEST_CENTS), DETUNING_FRAMES - 1, 0)
+    offset = F.avg_pool1d(recent.transpose(1, 2), DETUNING_FRAMES, 1).transpose(1, 2).abs()
+    return ((offset - IGNORED_CENTS) / (FOLLOWED_CENTS - IGNORED_CENTS)).clamp(0, 1)
+
+
+def _next_frame(phasor: Tensor, cos: Tensor, sin: Tensor, votes: Tensor, anchor: Tensor) -> Tensor:
+    """Phasors are [batch, 2, bins], and `votes` is [batch, bins, bins]."""
+    phasor = torch.baddbmm(anchor, torch.addcmul(phasor * cos, phasor.flip(1), sin), votes)
+    return phasor / ((phasor * phasor).sum(1, keepdim=True) + 1e-4).sqrt()
+
+
+def _rotated(spectrum: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    real, imaginary = spectrum.unbind(2)
+    return torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], 2)
+
+
+def track(
+    steps: PhaseSteps, draft: Tensor, f0: Tensor, lead: Tensor | None, spectral: Spectral, timeline: Timeline
+) -> Tensor:
+    """The draft spectrum with its lowest bins replaced. `lead` is `detuning`'s result."""
+    index = torch.arange(bins := int(steps.cos.shape[3]), device=draft.device)
+    advance, slope = torch.atan2(steps.sin, steps.cos).unbind(2)
+    in_time, in_frequency = steps.log_certainty.exp().unbind(2)
+    resistance = (1 + F.avg_pool1d(in_time, 5, 1, 2) / in_frequency / 4).log()
+    if lead is not None:  # each harmonic turns at its multiple of F0, apart from its neighbours
+        turn = f0 * (2 * math.pi * spectral.hop_length / spectral.sampling_rate)
+        centre = index * (2 * math.pi * spectral.hop_length / spectral.n_fft)
+        number = (centre / turn).round()
+        advance = advance + lead * (number * turn - centre - advance)
+        resistance = resistance + 12 * lead * F.pad(number[..., 1:] - number[..., :-1], (1, 0))
+    # Phases are taken relative to the slopes' running sum, so that bins that agree have equal phasors.
+    profile, distance = slope.cumsum(2), resistance.cumsum(2)
+    votes = (-(distance[..., None] - distance[:, :, None]).abs().clamp(max=30)).exp() * in_time[..., None]
+    angle = advance + centre_advance(spectral, bins, draft.device) + timeline.pad(profile, 1, 0)[:, :-1] - profile
+    sign = 1 - index % 2 * 2  # of a pulse in the middle of the window
+    cos, sin, low = profile.cos() * sign, profile.sin() * sign, draft[..., :bins]
+    # The draft has one weak vote, which sets the phase wherever the steps are unsure.
+    pull = timeline.pad((low.detach().square().sum(2) + 1e-20).rsqrt(), 0, 0)
+    anchor, turn_cos, turn_sin = _rotated(low.detach(), cos * pull, -sin * pull), angle.cos()[:, :, None], angle.sin()
+    series = turn_cos, torch.stack([-turn_sin, turn_sin], 2), votes, anchor
+    phasors = timeline.scan(_next_frame, torch.zeros_like(anchor[:, 0]), *series)
+    share = ((bins - 1 - index) / CROSSFADE_BINS).clamp(max=1)
+    magnitude = steps.log_magnitude.exp() * share
+    return torch.cat([_rotated(phasors, cos * magnitude, sin * magnitude) + low * (1 - share), draft[..., bins:]], 3)
