@@ -76,13 +76,13 @@ class Upsampler(nn.Module):
         comb_of_tap = (timeline.positions(features)[:, None] + taps - self.reach[0]) % count
         return response.gather(3, comb_of_tap[None, :, None].expand_as(response)).flatten(1, 2)
 
-    def forward(self, mel: Tensor, timeline: Timeline, factorise: bool = True) -> Conditioning:
+    def forward(self, mel: Tensor, timeline: Timeline) -> Conditioning:
         start = timeline.lag
         if timeline.mel_has_context:
             features = self.conv_in.unpadded(mel[:, : -self.window or None] if self.causal else mel, timeline)
         else:
             features = self.conv_in(mel, timeline)
-        if not (factorise and self.factorises):
+        if not self.factorises:
             return Conditioning(self._upsample(features, timeline))
         features_lag, timeline.lag = timeline.lag, start
         basis = self._basis(features, timeline)

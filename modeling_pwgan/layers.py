@@ -10,7 +10,7 @@ from .timeline import Edge, Timeline
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available()
 GRADIENT_BLOCK_STEPS = 2048
-ONEDNN_MIN_ROWS = 96  # below this its set-up costs more than it saves
+ONEDNN_MIN_ROWS, ONEDNN_MIN_PRODUCTS = 32, 500_000  # below these its set-up costs more than it saves
 
 
 def as_kernel(weight: Tensor) -> Tensor:
@@ -82,9 +82,14 @@ def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None = None, dilation: in
             )
     if x.dtype != kernel.dtype and not mixed:
         x = x.to(kernel.dtype)
-    if _suits_onednn(x) and x.shape[0] * x.shape[1] >= ONEDNN_MIN_ROWS:
-        run = _OneDnnWithGradients.apply if torch.is_grad_enabled() else _onednn
-        return run(x, kernel[:, :, None, None] if kernel.dim() == 2 else kernel, bias, dilation, groups)
+    if _suits_onednn(x):
+        rows = x.shape[0] * x.shape[1]
+        if rows >= ONEDNN_MIN_ROWS and (kernel.dim() == 4 or rows * kernel.numel() >= ONEDNN_MIN_PRODUCTS):
+            run = _OneDnnWithGradients.apply if torch.is_grad_enabled() else _onednn
+            return run(x, kernel[:, :, None, None] if kernel.dim() == 2 else kernel, bias, dilation, groups)
+        if groups == x.shape[2] == len(kernel) > 1 and bias is not None:  # a few steps of a depthwise kernel
+            windows = x.unfold(1, (kernel.shape[3] - 1) * dilation + 1, 1).mT[:, :, ::dilation]
+            return (windows * kernel[:, 0, 0].t().contiguous()).sum(2).add_(bias)
     if kernel.dim() == 2:
         return F.linear(x, kernel, bias)
     return _as_signal(F.conv2d(_as_image(x), kernel, bias, dilation=(1, dilation), groups=groups))
@@ -141,8 +146,9 @@ def upsample(x: Tensor, timeline: Timeline, kernel: Tensor, stride: int, crop: i
 
 def polyphase_kernel(weight: Tensor, stride: int) -> Tensor:
     """A transposed convolution's [in, out, taps] -> the kernel that `upsample` takes."""
-    phases = F.pad(weight, (0, -weight.shape[2] % stride)).unflatten(2, (-1, stride)).flip(2)
-    return as_kernel(phases.permute(3, 1, 0, 2).flatten(0, 1))
+    whole = F.pad(weight, (0, spare)) if (spare := -weight.shape[2] % stride) else weight
+    taps = whole.flatten(1).t().contiguous().unflatten(0, whole.shape[1:]).transpose(0, 1).split(stride)
+    return as_kernel(torch.stack(taps[::-1], 2).flatten(0, 1).transpose(1, 2))
 
 
 class Upsample(nn.ConvTranspose1d):
@@ -169,9 +175,9 @@ class ConvNeXtBlock(nn.Module):
         self.gain = None if gain is None else nn.Parameter(torch.full((width,), gain))
 
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
-        lag = timeline.lag
-        y = self.down(F.gelu(self.up(self.norm(self.mix(x, timeline)))))
-        return timeline.align(x, lag) + (y if self.gain is None else y * self.gain)
+        wide, x = timeline.around(x, *self.mix.reach)
+        y = self.down(F.gelu(self.up(self.norm(self.mix.unpadded(wide, timeline)))))
+        return x + (y if self.gain is None else y * self.gain)
 
 
 def init_convolutions(module: nn.Module, std: float) -> None:

@@ -90,10 +90,12 @@ class HiFiGanBlock(nn.Module):
 
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
         for unit, conv in enumerate(self.convs1):
-            lag, y = timeline.lag, conv(F.leaky_relu(x, self.slope), timeline)
+            (left, right), wide = conv.reach, timeline.pad(x, *conv.reach)
+            y = conv.unpadded(F.leaky_relu(wide, self.slope), timeline)
             if self.convs2:
                 y = self.convs2[unit](F.leaky_relu_(y, self.slope), timeline)
-            x = y.add_(timeline.align(x, lag))
+            late = timeline.delay_of(self.convs2[unit].reach[1]) if self.convs2 else 0  # never more than `left`
+            x = y.add_(wide[:, left - late : -right - late or None])
         return x
 
 

@@ -78,8 +78,9 @@ class MelGanUnit(nn.Module):
         self.out, self.shortcut = Conv(width, width, 1, bias=config.bias), Conv(width, width, 1, bias=config.bias)
 
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
-        lag, y = timeline.lag, self.conv(F.leaky_relu(x, self.slope), timeline)
-        return self.out(F.leaky_relu_(y, self.slope), timeline).add_(self.shortcut(timeline.align(x, lag), timeline))
+        wide, x = timeline.around(x, *self.conv.reach, self.conv.edge)
+        y = self.conv.unpadded(F.leaky_relu(wide, self.slope), timeline)
+        return self.out(F.leaky_relu_(y, self.slope), timeline).add_(self.shortcut(x, timeline))
 
 
 class MelGanModel(VocoderModel):

@@ -47,11 +47,12 @@ class ImageConv(nn.Linear):
         super().__init__(taps * taps * inputs, outputs)
         self.taps, self.dilation = taps, dilation
 
-    def forward(self, x: Tensor, timeline: Timeline) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, timeline: Timeline) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        """The result, and `x` in line with it."""
         kernel = timeline.once(self, lambda: self.weight.unflatten(1, (self.taps, self.taps, -1)).permute(0, 3, 1, 2))
-        reach, (bins, channels) = self.taps // 2 * self.dilation, map(int, x.shape[2:])
-        wide = timeline.pad(x.flatten(2), reach, reach).reshape(x.shape[0], -1, bins, channels)
-        return convolve_image(wide, kernel, self.bias, self.dilation)
+        reach, shape = self.taps // 2 * self.dilation, (x.shape[0], -1, *map(int, x.shape[2:]))
+        wide, x = (part.reshape(shape) for part in timeline.around(x.flatten(2), reach, reach))
+        return convolve_image(wide, kernel, self.bias, self.dilation), x
 
 
 class PhaseNetwork(nn.Module):
@@ -87,11 +88,11 @@ class PhaseNetwork(nn.Module):
         """From log10 magnitude, [batch, frames, mels], and Hz, [batch, frames, 1]."""
         lag, (x, smooth) = timeline.lag, self._describe(mel, timeline)
         x = torch.cat([x, self._harmonics(timeline.align(f0, lag))], 3)
-        start, x = timeline.lag, self.first(x, timeline) + self.place
+        start, x = timeline.lag, self.first(x, timeline)[0] + self.place
         shape = x.shape[0], -1, self.bins, int(x.shape[3])
         for conv, mix in zip(self.convs, self.mixes, strict=True):
-            lag, y = timeline.lag, mix(F.gelu(conv(x, timeline)).flatten(1, 2))
-            x = timeline.align(x, lag) + y.reshape(shape)
+            y, x = conv(x, timeline)
+            x = x + mix(F.gelu(y).flatten(1, 2)).reshape(shape)
         outputs = self.last(x.flatten(1, 2)).float().reshape(x.shape[0], -1, self.bins, 7).transpose(2, 3)
         cos, sin, certainty, gain = outputs.contiguous().split([2, 2, 2, 1], 2)
         return PhaseSteps(

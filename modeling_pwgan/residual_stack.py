@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.util
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -38,12 +39,11 @@ def triton_kernels() -> Any:
 
 def gate(x: Tensor) -> Tensor:
     """tanh of the first half times the sigmoid of the second. The first half arrives doubled."""
-    if x.dtype != torch.float32:  # too coarse for the identity below
-        a, b = x.chunk(2, 2)
-        return (a * 0.5).tanh() * b.sigmoid() * 0.5
     # tanh(a) / 2 = sigmoid(2a) - 1/2, and torch's tanh is ten times slower than its sigmoid on AMD processors.
-    a, b = x.sigmoid_().split(int(x.shape[2]) // 2, 2)
-    return (a - 0.5).mul_(b) if not x.requires_grad else (a - 0.5) * b
+    a, b = x.float().sigmoid_().split(int(x.shape[2]) // 2, 2)  # 16 bits are too coarse for that difference
+    if x.requires_grad or torch.jit.is_tracing():
+        return ((a - 0.5) * b).to(x.dtype)
+    return torch.mul(a.sub_(0.5), b, out=x.new_empty(a.shape))
 
 
 class ResidualStack(nn.Module):
@@ -93,16 +93,15 @@ class ResidualStack(nn.Module):
         )
 
     def _layer(
-        self, x: Tensor, skips: Tensor | None, condition: Tensor, weights: LayerWeights, timeline: Timeline
+        self, x: Tensor, skips: Tensor | None, condition: Callable[[Tensor], Tensor], weights: LayerWeights, timeline: Timeline
     ) -> tuple[Tensor, Tensor]:
         lag, (left, right) = timeline.lag, reach(self.taps, weights.dilation, self.causal)
         if self.training and self.dropout:
             wide = timeline.pad(F.dropout(x, self.dropout), left, right)
             x = timeline.align(x, lag)
         else:
-            wide = timeline.pad(x, left, right)
-            x = x if timeline.lag == lag else wide[:, left:-right]
-        z = gate(convolve(wide, weights.conv, weights.conv_bias, weights.dilation).add_(condition))
+            wide, x = timeline.around(x, left, right)
+        z = gate(condition(convolve(wide, weights.conv, weights.conv_bias, weights.dilation)))
         skip = convolve(z, weights.skip)
         x = convolve(z, weights.out, weights.out_bias).add_(x, alpha=HALF_ROOT)
         return x, skip if skips is None else skip.add_(timeline.align(skips, lag))
@@ -120,20 +119,20 @@ class ResidualStack(nn.Module):
             features = timeline.with_past(windows.flatten(2), past).reshape(x.shape[0], -1, taps, int(windows.shape[3]))
             basis = timeline.with_past(basis, past * hop).reshape(1, -1, hop, taps)
 
-        def step(x: Tensor, skips: Tensor | None, weights: LayerWeights, delay: int) -> tuple[Tensor, Tensor]:
+        def conditioned(aux: Tensor, delay: int, y: Tensor) -> Tensor:
             if basis is None:
-                condition = convolve(features[:, past * hop - delay : -delay or None], weights.aux)
-            else:
-                frames = slice(past + -delay // hop, -(delay // hop) or None)
-                projected = convolve(features[:, frames].flatten(1, 2), weights.aux)
-                projected = projected.reshape(x.shape[0], -1, taps, int(projected.shape[2]))
-                condition = (basis[:, frames] @ projected).flatten(1, 2)[:, -delay % hop : -(delay % hop) or None]
-            return self._layer(x, skips, condition, weights, timeline)
+                return y.add_(convolve(features[:, past * hop - delay : -delay or None], aux))
+            frames, gates = slice(past + -delay // hop, -(delay // hop) or None), int(y.shape[2])
+            projected = convolve(features[:, frames].flatten(1, 2), aux).reshape(y.shape[0], -1, taps, gates)
+            if delay % hop or len(y) > 1 or y.requires_grad or y.dtype != basis.dtype or torch.jit.is_tracing():
+                return y.add_((basis[:, frames] @ projected).flatten(1, 2)[:, -delay % hop : -(delay % hop) or None])
+            y.view(-1, hop, gates).baddbmm_(basis[0, frames], projected[0])
+            return y
 
         skips, delay = None, 0
         for weights, added in zip(layers, delays, strict=True):
             delay += added
-            x, skips = step(x, skips, weights, delay)
+            x, skips = self._layer(x, skips, functools.partial(conditioned, weights.aux, delay), weights, timeline)
         assert skips is not None
         return skips
 

@@ -61,6 +61,11 @@ class Timeline:
         sides = [x.index_select(1, _source_positions(side, length, edge)) for side in (before, after)]
         return torch.cat([sides[0], x, sides[1]], 1)
 
+    def around(self, x: Tensor, left: int, right: int, edge: Edge = "zeros") -> tuple[Tensor, Tensor]:
+        """`pad`'s result, and `x` in line with what is computed from it."""
+        lag, wide = self.lag, self.pad(x, left, right, edge)
+        return wide, x if self.lag == lag else wide[:, left:-right]
+
     def delay_of(self, samples: int) -> int:
         """The lag that looking this far ahead adds."""
         return 0

@@ -139,7 +139,7 @@ def tiny_training(name, preset):
         2,
         "--crop-frames",
         32,
-        *sets(model=TINY[name][1], pitch_batch_size=2),
+        *sets(model=TINY[name][1], pitch_batch_size=2, phase_batch_size=2),
     ]
 
 

@@ -11,8 +11,13 @@ features:
   log_base: e
   mel_floor: 1e-5
   center: false
-model: {source_passes: 12, pitch_dilations: [1, 1, 2, 4]}
+# OpenUtau always gives F0, and this mel's long window leaves less to phase, so passes stand in for the phase network.
+model: {phase_bins: 0, source_passes: 12, source_channels: 192, source_dilations: [1, 1, 2, 1], pitch_dilations: [1, 1, 2, 4]}
+pitch_batch_size: 56
+phase_batch_size: 0
+generator_optimizer: {learning_rate: 3e-3}
 crop_frames: 40
 loss:
+  loudness: 30
   edge_frames: 3
   stft_resolutions: [[2048, 240, 1200], [4096, 480, 2400], [1024, 100, 480]]
