@@ -27,6 +27,7 @@ from .measure import available_mb, race
 from .report import write_report
 
 MEL, STREAM_FRAMES = MelDefinition(), 9  # 48 ms
+TRAINING_BATCH = 2  # at the recipe's 8, the peer needs more memory than most machines have
 PRESETS = ("opencpop", "hifigan_v1", "hifigan_v2", "hifigan_v3", "mb_melgan", "style_melgan", "vocos")
 PEER_COMMAND = """
 import sys, numpy, soundfile, torch
@@ -131,13 +132,8 @@ class Bench:
 
         for name in PRESETS:
             yield name, "Python", "its own", in_torch(model(name)), by_peer(name)
-            yield (
-                name,
-                "ONNX",
-                *(("its export",) if name == "opencpop" else ("its own",)),
-                self.onnx(name),
-                self.peer_onnx if name == "opencpop" else by_peer(name),
-            )
+            against, theirs = ("its export", self.peer_onnx) if name == "opencpop" else ("its own", by_peer(name))
+            yield name, "ONNX", against, self.onnx(name), theirs
         yield (
             "opencpop, bfloat16",
             "Python",
@@ -203,7 +199,10 @@ class Bench:
             "Python",
             "its own",
             None,
-            lambda: {"ours": ours.training_step("cpu"), "peer": peers.training_step("cpu")},
+            lambda: {
+                "ours": ours.training_step("cpu", TRAINING_BATCH),
+                "peer": peers.training_step("cpu", TRAINING_BATCH),
+            },
         )
 
 

@@ -32,7 +32,7 @@ def race(works, seconds=1.5):
     """Each work's best time. They take turns, so that a busy moment on the machine hits all alike."""
     results = {name: _first_run(work) for name, work in works.items()}
     spent = sum(result["seconds"] for result in results.values())
-    for _ in range(0 if spent > 20 else max(2 if spent < 6 else 1, min(50, int(seconds / spent)))):
+    for _ in range(0 if spent > 25 else max(2, min(50, int(seconds / spent)))):
         for name, work in works.items():
             began = time.perf_counter()
             work()

@@ -1,4 +1,4 @@
-"""Every generator after the same training: `python -m benchmarks.quality TRAIN SINGING... --speech SPEECH... -o DIR`."""
+"""Every generator after the same training budget, beside Griffin-Lim and WORLD: `python -m benchmarks.quality`."""
 
 import argparse
 import json

@@ -175,7 +175,9 @@ class HarmonicSource(nn.Module):
         steps = PhaseSteps(*(timeline.align(part, predicted) for part in steps))
         spectrum, aim = timeline.align(spectrum, drafted), timeline.align(aim, drafted)
         f0, lead = timeline.align(f0, start).clamp_min(1), None if lead is None else timeline.align(lead, start)
-        return self._match(spectrum, aim, timeline, lambda draft: track(steps, draft, f0, lead, self.spectral, timeline))
+        return self._match(
+            spectrum, aim, timeline, lambda draft: track(steps, draft, f0, lead, self.spectral, timeline)
+        )
 
 
 def _full_precision(like: Tensor) -> torch.autocast:

@@ -1,5 +1,6 @@
 """HiFi-GAN's generator (Kong et al., 2020)."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -89,12 +90,13 @@ class HiFiGanBlock(nn.Module):
         self.convs2 = nn.ModuleList(Conv(width, width, taps, bias=config.bias) for _ in range(count))
 
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
-        for unit, conv in enumerate(self.convs1):
+        units: Any = itertools.zip_longest(self.convs1, self.convs2)
+        for conv, second in units:
             (left, right), wide = conv.reach, timeline.pad(x, *conv.reach)
             y = conv.unpadded(F.leaky_relu(wide, self.slope), timeline)
-            if self.convs2:
-                y = self.convs2[unit](F.leaky_relu_(y, self.slope), timeline)
-            late = timeline.delay_of(self.convs2[unit].reach[1]) if self.convs2 else 0  # never more than `left`
+            if second:
+                y = second(F.leaky_relu_(y, self.slope), timeline)
+            late = timeline.delay_of(second.reach[1]) if second else 0  # never more than `left`
             x = y.add_(wide[:, left - late : -right - late or None])
         return x
 

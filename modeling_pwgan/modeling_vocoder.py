@@ -98,14 +98,24 @@ class VocoderModel(StrictModel):
             for chunk in chunks:
                 mel, f0 = chunk if isinstance(chunk, tuple) else (chunk, None)
                 mel = self._checked_mel(self._as_tensor(mel)[None], True)
-                f0 = self._checked_f0(None if f0 is None else self._as_tensor(f0)[None], mel)
-                yield from self._tiles(mel, f0, None)
+                yield mel, self._checked_f0(None if f0 is None else self._as_tensor(f0)[None], mel), None
 
-        return (piece[0] for piece in self._pieces(checked(), seed, f0_has_gaps=True))
+        tiles = (tile for chunk in _gathered(checked(), self._fewest_frames) for tile in self._tiles(*chunk))
+        return (piece[0] for piece in self._pieces(tiles, seed, f0_has_gaps=True))
+
+    @property
+    def _fewest_frames(self) -> int:
+        """A step's cost is mostly fixed, so a stream that is late anyway waits a quarter longer to take fewer."""
+        return max(1, self.lag // (4 * self.config.hop_length))
 
     @property
     def latency(self) -> int:
-        """Samples by which `stream` trails its input."""
+        """The most samples by which `stream` trails its input."""
+        return self.lag + (self._fewest_frames - 1) * self.config.hop_length
+
+    @property
+    def lag(self) -> int:
+        """Samples that the layers look ahead."""
         key = self.device, tuple(getattr(module, "fused", None) for module in self.children())
         if key not in self._lags:
             stream, mel = (
@@ -198,7 +208,7 @@ class VocoderModel(StrictModel):
         if tiled and batch > 1 and batch * frames > self._tile_frames():
             return self._render_masked(mel, mel.new_ones(batch, frames), f0, noise, seed)
         # Flushing a stream costs its latency, which only a clip several times as long earns back.
-        if tiled and frames > self._tile_frames() and frames > self._tile_frames() + 4 * self.latency // hop:
+        if tiled and frames > self._tile_frames() and frames > self._tile_frames() + 4 * self.lag // hop:
             wave, done = mel.new_empty(batch, frames * hop), 0
             for piece in self._pieces(self._tiles(mel, f0, noise), seed, gaps):
                 wave[:, done : done + piece.shape[1]] = piece
@@ -207,8 +217,8 @@ class VocoderModel(StrictModel):
         if noise is None:
             noise = self._draw_noise(mel, None if seed is None else np.random.default_rng(seed))
         if tiled and mel.is_cuda and self.cuda_graphs and not self.training and not torch.is_autocast_enabled():
-            weights = tuple(weight.data_ptr() for weight in self.parameters()), self.latency
-            if (replayed := self._graphs.run(self.render, weights, mel, f0, noise, self.latency)) is not None:
+            weights = tuple(weight.data_ptr() for weight in self.parameters()), self.lag
+            if (replayed := self._graphs.run(self.render, weights, mel, f0, noise, self.lag)) is not None:
                 return replayed
         timeline = Timeline(hop)
         timeline.f0_has_gaps = gaps
@@ -229,6 +239,23 @@ class VocoderModel(StrictModel):
             wave = self._render_clips(clip, clip_f0, None if noise is None else noise[row, None, : frames * hop], seed)
             rows.append(wave if frames == mel.shape[1] else F.pad(wave, (0, (mel.shape[1] - frames) * hop)))
         return rows[0] if len(rows) == 1 else torch.cat(rows)
+
+
+def _gathered(chunks: Iterable[Chunk], frames: int) -> Iterator[Chunk]:
+    """Join chunks without noise until they hold that many frames. Zeros stand for an F0 that only some have."""
+    mel = f0 = None
+    for more, more_f0, _ in chunks:
+        if mel is None:
+            mel, f0 = more[:, :0], None
+        if f0 is not None or more_f0 is not None:
+            parts = ((f0, mel), (more_f0, more))
+            f0 = torch.cat([like.new_zeros(like.shape[:2]) if part is None else part for part, like in parts], 1)
+        mel = torch.cat([mel, more], 1)  # a copy, since the caller may reuse its buffer
+        if mel.shape[1] >= frames:
+            yield mel, f0, None
+            mel = None
+    if mel is not None:
+        yield mel, f0, None
 
 
 def _all_finite(values: Tensor) -> bool:

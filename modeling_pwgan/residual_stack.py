@@ -93,7 +93,12 @@ class ResidualStack(nn.Module):
         )
 
     def _layer(
-        self, x: Tensor, skips: Tensor | None, condition: Callable[[Tensor], Tensor], weights: LayerWeights, timeline: Timeline
+        self,
+        x: Tensor,
+        skips: Tensor | None,
+        condition: Callable[[Tensor], Tensor],
+        weights: LayerWeights,
+        timeline: Timeline,
     ) -> tuple[Tensor, Tensor]:
         lag, (left, right) = timeline.lag, reach(self.taps, weights.dilation, self.causal)
         if self.training and self.dropout:

@@ -13,7 +13,7 @@ from processing.postprocess import PostProcessing
 
 from .engines import Engine
 from .inputs import Input, MelOptions, read_features
-from .messages import describe_error, notice
+from .messages import describe_error, is_user_error, notice
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
@@ -53,11 +53,12 @@ def synthesize(
                 with naming("the model's output"):
                     wave, final_rate = post.after(checked_wave(wave), rate)
                 lowered = write_audio(target, wave, final_rate, "FLOAT" if as_float else "PCM_16")
-        except (ValueError, OSError) as error:
-            if getattr(error, "errno", None) == errno.ENOSPC:
+        except Exception as error:
+            if not is_user_error(error) or getattr(error, "errno", None) == errno.ENOSPC:
                 raise
             failures += 1
-            notice(f"pwgan: error: {describe_error(error)}")
+            named = isinstance(error, ValueError | OSError)  # the others are a lack of memory
+            notice(f"pwgan: error: {'' if named else f'{item.path}: '}{describe_error(error)}")
             continue
         if name != item.name:
             notice(f"{item.path}: written as {target.name}")

@@ -28,6 +28,11 @@ def test_the_model_the_checkpoint_and_the_export_still_sound_the_same():
     assert PWGanFeatureExtractor.from_pretrained(STORED / "model").definition == exported.definition
 
 
+def test_a_model_with_a_phase_network_still_sounds_the_same():
+    io, model = np.load(STORED / "io.npz"), PWGanModel.from_pretrained(STORED / "phase_model")
+    assert decibels(model(io["mel"], f0=io["f0"], seed=0), np.load(STORED / "phase_model/wave.npy")) < -60
+
+
 def test_the_run_resumes_on_the_dump(stored, capsys):
     assert pwgan("train", "--data", stored / "dump", "-o", stored / "model", "--max-steps", 4) == 0
     assert "Resuming from step 3" in (said := capsys.readouterr().err) and "the data" not in said

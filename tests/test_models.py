@@ -51,6 +51,22 @@ def test_a_clip_is_the_same_whole_tiled_batched_and_streamed(name, default_model
     assert not batch[0, len(expected) :].any()
 
 
+@pytest.mark.parametrize("name", ["noise", "tracked"])
+def test_a_stream_keeps_its_latency_with_a_reused_buffer_and_f0_in_some_chunks(name):
+    model, (mel, f0), buffer, pieces = tiny(name), sung(120), torch.empty(2, 80), []
+    f0[torch.arange(120) // 2 % 3 == 0] = 0
+
+    def chunks():
+        for start in range(0, 120, 2):
+            assert start * 128 - sum(map(len, pieces)) <= model.latency
+            buffer.copy_(mel[start : start + 2])
+            yield (buffer, f0[start : start + 2]) if f0[start] else buffer
+
+    for piece in model.stream(chunks(), seed=3):
+        pieces.append(piece)
+    assert decibels(torch.cat(pieces), model(mel, f0=f0, seed=3)) < -50  # the pitch head's rounding adds up
+
+
 def test_from_the_mel_alone_a_stream_has_the_same_spectrum(default_model):
     mel = sung(230)[0]
     whole = log_mel(default_model(mel, seed=3).numpy(), MelDefinition())

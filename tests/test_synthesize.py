@@ -82,6 +82,16 @@ def test_bad_files_are_named_and_the_others_written(tmp_path, tiny_folder, capsy
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["good.wav"]
 
 
+def test_a_clip_that_exhausts_memory_is_named_and_the_others_written(tmp_path, tiny_folder, capsys, monkeypatch):
+    def render(model, mel, *rest):
+        return mel.new_zeros(1, mel.shape[1] * 128 if mel.shape[1] < 50 else 2**60)
+
+    monkeypatch.setattr("modeling_pwgan.PWGanModel._render_clips", render)
+    clips = write_wav(tmp_path / "long.wav"), write_wav(tmp_path / "short.wav", PHRASE[:2000])
+    assert pwgan("synthesize", *clips, "-o", tmp_path / "out", "--model", tiny_folder) == 1
+    assert "long.wav: " in capsys.readouterr().err and (tmp_path / "out/short.wav").exists()
+
+
 def test_outputs_overwrite_neither_each_other_nor_inputs(tmp_path, tiny_folder, capsys):
     inputs = [write_wav(tmp_path / "in" / name) for name in ("a.wav", "A.flac", "sub/a.wav", "a-2.wav")]
     assert pwgan("synthesize", *inputs, "-o", tmp_path / "out", "--model", tiny_folder) == 0

@@ -66,7 +66,7 @@ def write_graphs(model: VocoderModel, folder: Path) -> dict[str, str]:
         "statistics": config.mean and [config.mean, config.scale],
         "uses_f0": model.uses_f0,
         "uses_noise": model.uses_noise,
-        "latency": model.latency if model.can_stream else None,
+        "latency": model.lag if model.can_stream else None,
         "tile_frames": HARMONIC_TILE_FRAMES if model.uses_f0 else model.tile_frames,
         "streaming_file": STREAMING if model.can_stream else None,
     }

@@ -18,7 +18,7 @@ from processing.mel import MelDefinition, log_mel
 from processing.pitch import LENGTH_SLACK, clean_f0
 
 from ..messages import describe_error
-from .labels import estimate_f0
+from .labels import estimate_f0, teacher_digest
 
 # Mean log10 distance from the recording's own mel: above the first, a mel was predicted; above the second, it is wrong.
 PREDICTED_DISTANCE, WRONG_DISTANCE = 0.02, 0.7
@@ -104,7 +104,7 @@ def _label(row: dump.Row, wave: np.ndarray, frames: int, definition: MelDefiniti
             f0 = clean_f0(given := read_array(Path(row["f0"])), frames, definition.sampling_rate)
         if f0 is not None and given.shape == f0.shape and np.allclose(given, f0):
             return StoredArray.at(Path(row["f0"]))
-    digest = hashlib.sha256(repr(definition).encode())
+    digest = hashlib.sha256(repr(definition).encode() + teacher_digest())
     digest.update((wave if f0 is None else f0).data)
     if not (path := cache / f"{digest.hexdigest()[:24]}.npy").exists():
         cache.mkdir(parents=True, exist_ok=True)

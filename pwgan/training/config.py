@@ -115,7 +115,9 @@ class TrainConfig:
             least, most = int(key in positive.split()), 1 if key.startswith("augment.") else 1e12
             if type(value) in (int, float) and not key.startswith("model.") and not least <= value <= most:
                 raise SettingError(f"`{key}` must be from {least} to {most:g}, not {value}")
-        if (frames := max(self.batch_size, self.pitch_batch_size, self.phase_batch_size) * self.crop_frames) > MAX_BATCH_FRAMES:
+        if (
+            frames := max(self.batch_size, self.pitch_batch_size, self.phase_batch_size) * self.crop_frames
+        ) > MAX_BATCH_FRAMES:
             raise SettingError(f"a batch of {frames} frames is past the limit of {MAX_BATCH_FRAMES}")
         if self.crop_frames <= 2 * self.loss.edge_frames:
             raise SettingError(

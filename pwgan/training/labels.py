@@ -1,6 +1,8 @@
 """F0 labels from the bundled pitch head, for clips that bring none."""
 
 import functools
+import hashlib
+from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +16,12 @@ from .. import DEFAULT_MODEL
 @functools.cache
 def _teacher() -> PWGanModel:
     return PWGanModel.from_pretrained(DEFAULT_MODEL)
+
+
+@functools.cache
+def teacher_digest() -> bytes:
+    """For cache keys, since a release may bring another pitch head."""
+    return hashlib.sha256(Path(DEFAULT_MODEL, "model.safetensors").read_bytes()).digest()
 
 
 def estimate_f0(wave: np.ndarray, definition: MelDefinition) -> np.ndarray:

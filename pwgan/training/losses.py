@@ -102,19 +102,23 @@ def pitch_loss(logits: Tensor, f0: Tensor) -> Tensor:
     return F.cross_entropy(logits.flatten(0, 1), target.flatten(0, 1))
 
 
+def true_steps(wave: Tensor, spectral: Spectral, bins: int) -> tuple[Tensor, Tensor]:
+    """What `PhaseSteps` predicts: complex products of neighbours, whose angles are the steps; and the magnitudes."""
+    spectrum = torch.complex(*spectral.stft(wave[..., None], Timeline(spectral.hop_length))[..., :bins].unbind(2))
+    before = F.pad(spectrum, (0, 0, 1, -1)) * (1j * centre_advance(spectral, bins, wave.device)).exp()
+    return spectrum[:, :, None] * torch.stack([before, -F.pad(spectrum, (1, -1))], 2).conj(), spectrum.abs()
+
+
 def phase_loss(steps: PhaseSteps, real: Tensor, spectral: Spectral, edge_frames: int) -> Tensor:
     """How unlikely the recording's phase steps are under wrapped Cauchy distributions, plus its magnitudes' error."""
-    bins, inner = steps.cos.shape[3], slice(edge_frames, -edge_frames or None)
-    spectrum = torch.complex(*spectral.stft(real[..., None], Timeline(spectral.hop_length))[..., :bins].unbind(2))
-    before = F.pad(spectrum, (0, 0, 1, -1)) * (1j * centre_advance(spectral, bins, real.device)).exp()
-    true = spectrum[:, :, None] * torch.stack([before, -F.pad(spectrum, (1, -1))], 2).conj()
+    true, magnitude = true_steps(real, spectral, steps.cos.shape[3])
     weight = true.abs() ** 0.25
     weight, true = weight / (weight.mean((1, 2, 3), keepdim=True) + 1e-12), true.sgn()
     scale, certainty = (steps.cos.square() + steps.sin.square() + 1e-8).rsqrt(), steps.log_certainty.exp()
     error = ((steps.cos * scale - true.real).square() + (steps.sin * scale - true.imag).square()) / 2
     surprise = (certainty * error).log1p() - (2 * certainty).log1p() / 2
-    gap = (steps.log_magnitude - (spectrum.abs() + 1e-7).log()).abs()
-    return (weight * (surprise + gap[:, :, None] * 2))[:, inner].mean()
+    gap = (steps.log_magnitude - (magnitude + 1e-7).log()).abs()
+    return (weight * (surprise + gap[:, :, None] * 2))[:, edge_frames : -edge_frames or None].mean()
 
 
 def _combined(terms: list[Tensor], average: bool) -> Tensor:
