@@ -169,7 +169,7 @@ class HarmonicSource(nn.Module):
         if self.phase_network is None:
             return self._match(spectrum, aim, timeline)
         drafted, timeline.lag = timeline.lag, start
-        with torch.no_grad():  # it has a loss of its own; gradients through the running phase are mostly noise
+        with torch.set_grad_enabled(mel.requires_grad):  # its weights have a loss of their own
             steps = self.phase_steps(mel, f0, timeline)
         predicted, timeline.lag = timeline.lag, max(drafted, timeline.lag)
         steps = PhaseSteps(*(timeline.align(part, predicted) for part in steps))

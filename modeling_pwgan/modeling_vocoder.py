@@ -94,13 +94,14 @@ class VocoderModel(StrictModel):
         if not self.can_stream:
             raise ValueError(f"{type(self).__name__} normalises over the whole clip, so it cannot stream")
 
-        def checked() -> Iterator[Chunk]:
+        def checked() -> Iterator[tuple[Tensor, Tensor]]:
             for chunk in chunks:
                 mel, f0 = chunk if isinstance(chunk, tuple) else (chunk, None)
                 mel = self._checked_mel(self._as_tensor(mel)[None], True)
-                yield mel, self._checked_f0(None if f0 is None else self._as_tensor(f0)[None], mel), None
+                f0 = self._checked_f0(None if f0 is None else self._as_tensor(f0)[None], mel)
+                yield mel, mel.new_zeros(mel.shape[:2]) if f0 is None else f0  # every step must carry the same state
 
-        tiles = (tile for chunk in _gathered(checked(), self._fewest_frames) for tile in self._tiles(*chunk))
+        tiles = (tile for mel, f0 in _gathered(checked(), self._fewest_frames) for tile in self._tiles(mel, f0, None))
         return (piece[0] for piece in self._pieces(tiles, seed, f0_has_gaps=True))
 
     @property
@@ -241,21 +242,16 @@ class VocoderModel(StrictModel):
         return rows[0] if len(rows) == 1 else torch.cat(rows)
 
 
-def _gathered(chunks: Iterable[Chunk], frames: int) -> Iterator[Chunk]:
-    """Join chunks without noise until they hold that many frames. Zeros stand for an F0 that only some have."""
-    mel = f0 = None
-    for more, more_f0, _ in chunks:
-        if mel is None:
-            mel, f0 = more[:, :0], None
-        if f0 is not None or more_f0 is not None:
-            parts = ((f0, mel), (more_f0, more))
-            f0 = torch.cat([like.new_zeros(like.shape[:2]) if part is None else part for part, like in parts], 1)
-        mel = torch.cat([mel, more], 1)  # a copy, since the caller may reuse its buffer
-        if mel.shape[1] >= frames:
-            yield mel, f0, None
-            mel = None
-    if mel is not None:
-        yield mel, f0, None
+def _gathered(chunks: Iterable[tuple[Tensor, Tensor]], frames: int) -> Iterator[tuple[Tensor, ...]]:
+    """Join (mel, F0) pairs until they hold that many frames."""
+    held: tuple[Tensor, ...] = ()
+    for chunk in chunks:  # copies, since the caller may reuse its buffers
+        held = tuple(map(torch.hstack, zip(held, chunk, strict=True)) if held else map(torch.clone, chunk))
+        if held[0].shape[1] >= frames:
+            yield held
+            held = ()
+    if held:
+        yield held
 
 
 def _all_finite(values: Tensor) -> bool:

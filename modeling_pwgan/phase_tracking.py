@@ -47,11 +47,12 @@ def track(
 ) -> Tensor:
     """The draft spectrum with its lowest bins replaced. `lead` is `detuning`'s result."""
     index = torch.arange(bins := int(steps.cos.shape[3]), device=draft.device)
-    advance, slope = torch.atan2(steps.sin, steps.cos).unbind(2)
-    in_time, in_frequency = steps.log_certainty.exp().unbind(2)
+    # Gradients through the running phase are mostly noise, so only the magnitudes carry any.
+    advance, slope = torch.atan2(steps.sin, steps.cos).detach().unbind(2)
+    in_time, in_frequency = steps.log_certainty.detach().exp().unbind(2)
     resistance = (1 + F.avg_pool1d(in_time, 5, 1, 2) / in_frequency / 4).log()
     if lead is not None:  # each harmonic turns at its multiple of F0, apart from its neighbours
-        turn = f0 * (2 * math.pi * spectral.hop_length / spectral.sampling_rate)
+        lead, turn = lead.detach(), f0.detach() * (2 * math.pi * spectral.hop_length / spectral.sampling_rate)
         centre = index * (2 * math.pi * spectral.hop_length / spectral.n_fft)
         number = (centre / turn).round()
         advance = advance + lead * (number * turn - centre - advance)

@@ -54,7 +54,7 @@ def test_a_clip_is_the_same_whole_tiled_batched_and_streamed(name, default_model
 @pytest.mark.parametrize("name", ["noise", "tracked"])
 def test_a_stream_keeps_its_latency_with_a_reused_buffer_and_f0_in_some_chunks(name):
     model, (mel, f0), buffer, pieces = tiny(name), sung(120), torch.empty(2, 80), []
-    f0[torch.arange(120) // 2 % 3 == 0] = 0
+    f0[:30], f0[62:66], f0[90:] = 0, 0, 0
 
     def chunks():
         for start in range(0, 120, 2):

@@ -47,7 +47,7 @@ def test_f0_leads_only_when_it_differs_a_little_from_the_mel(cents, lead):
     assert detuning(own * 2 ** (cents / 1200), own, Timeline(128))[0, -1].item() == pytest.approx(lead, abs=1e-3)
 
 
-def test_the_mel_still_gets_gradients():
-    mel = sung(30)[0].requires_grad_()
-    tiny("tracked")(mel, seed=0).square().sum().backward()
-    assert mel.grad.isfinite().all() and mel.grad.any()
+def test_the_gradient_knows_that_a_louder_mel_gives_a_louder_waveform():
+    gain = torch.zeros((), requires_grad=True)
+    tiny("tracked")(sung(30)[0] + gain, seed=0).std().log10().backward()
+    assert gain.grad.item() == pytest.approx(1, abs=0.02)

@@ -1,5 +1,6 @@
 """Finishing a traced graph: optional inputs, weights stored once, and the mel definition."""
 
+import copy
 import hashlib
 import json
 from typing import Any
@@ -9,6 +10,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from .runtime import METADATA_KEY
+
+OPAQUE = "pwgan"  # an operator domain that no library looks into
 
 
 def digest(contents: bytes) -> str:
@@ -114,6 +117,23 @@ def require_inputs(graph: onnx.GraphProto) -> None:
         if slot.name in used
     ]
     _replace(graph.input, [*(slot for slot in graph.input if slot.name not in ("f0", "noise")), *plain])
+
+
+def take_loop_bodies(model: onnx.ModelProto) -> dict[str, list[onnx.AttributeProto]]:
+    """Make each Scan an opaque node, and return what it held. Our loops read nothing but their inputs."""
+    model.opset_import.append(helper.make_opsetid(OPAQUE, 1))
+    held = {}
+    for node in (node for node in model.graph.node if node.op_type == "Scan"):
+        held[node.name], node.domain, node.op_type = list(copy.deepcopy(node).attribute), OPAQUE, "Opaque"
+        del node.attribute[:]
+    return held
+
+
+def restore_loop_bodies(model: onnx.ModelProto, held: dict[str, list[onnx.AttributeProto]]) -> None:
+    for node in (node for node in model.graph.node if node.name in held):
+        node.domain, node.op_type = "", "Scan"
+        node.attribute.extend(held[node.name])
+    _replace(model.opset_import, [entry for entry in model.opset_import if entry.domain != OPAQUE])
 
 
 def keep_outputs_in_float(graph: onnx.GraphProto, layers: set[str]) -> None:

@@ -65,12 +65,17 @@ class Graph:
         for node in model.graph.node:
             if node.op_type in ("MatMul", "Conv") and sizes.get(weight := node.input[1], 0) >= MIN_WEIGHTS:
                 self.layers.setdefault(weight, []).append(node)
-        # A matrix used more than once is a mel filter bank. It sees linear magnitudes, which eight bits cannot span.
-        self.layers = {weight: nodes for weight, nodes in self.layers.items() if len(nodes) == 1}
-        self.inputs, self.quantizer = (
-            {slot.name for slot in model.graph.input},
-            ORTQuantizer(self.path, PretrainedConfig()),
-        )
+        # A matrix used more than once, or after an Exp, is a filter bank. Eight bits cannot span linear magnitudes.
+        linear = {node.output[0] for node in model.graph.node if node.op_type == "Exp"}
+        self.layers = {
+            weight: nodes
+            for weight, nodes in self.layers.items()
+            if len(nodes) == 1 and nodes[0].input[0] not in linear
+        }
+        self.inputs = {slot.name for slot in model.graph.input}
+        self.loops = graphs.take_loop_bodies(model)  # Optimum refuses a graph that has them
+        onnx.save(model, flat := self.path.with_stem(f"{self.path.stem}_flat"))
+        self.calibrator, self.quantizer = (ORTQuantizer(path, PretrainedConfig()) for path in (self.path, flat))
 
     def calibrate(self, mels: Sequence[np.ndarray], hop: int) -> dict[str, list[Any]]:
         """For each layer, the ranges of what goes in and comes out."""
@@ -82,7 +87,7 @@ class Graph:
         clips = datasets.Dataset.from_dict(
             {name: [row.tolist() for row in rows] for name, rows in columns.items() if name in self.inputs}
         )
-        found = self.quantizer.fit(
+        found = self.calibrator.fit(
             clips, AutoCalibrationConfig.minmax(clips), str(self.path.with_suffix(".fit.onnx")), ["MatMul", "Conv"]
         )
         return {
@@ -111,7 +116,8 @@ class Graph:
             operators_to_quantize=["MatMul", "Conv"],
         )
         self.quantizer.quantize(config, self.path.parent, "int8", TensorsData(CalibrationMethod.MinMax, by_tensor))
-        model = onnx.load(self.path.with_stem(f"{self.path.stem}_int8"))
+        model = onnx.load(self.path.with_stem(f"{self.path.stem}_flat_int8"))
+        graphs.restore_loop_bodies(model, self.loops)
         graphs.keep_outputs_in_float(model.graph, {node.name for node, _ in nodes if node.op_type == "MatMul"})
         graphs.shorten_names(model.graph)
         graphs.add_optional_inputs(

@@ -90,7 +90,7 @@ def generator_terms(state: State, example: Example) -> Terms:
         "restoration": restoration,
         "pitch": lambda: losses.pitch_loss(pitch_logits(), batch.f0),
     }
-    if getattr(model.config, "phase_bins", 0):
+    if model.uses_f0 and model.config.phase_bins:
         makers["phase"] = phase
     terms = {name: make() for name, make in makers.items() if getattr(config, name)}
     if state.adversarial:
