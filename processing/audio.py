@@ -1,7 +1,9 @@
 """Audio files in and out."""
 
+import contextlib
 import io
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -52,25 +54,30 @@ def checked_wave(wave: np.ndarray) -> np.ndarray:
     return wave
 
 
-def read_audio(source: Path | BinaryIO, rate: int) -> np.ndarray:
-    """Mono float32 at `rate`. Blocks are mixed and resampled as they are read, so only the result is held."""
-    blocks, decoded = [], 0
+@contextlib.contextmanager
+def open_audio(source: Path | BinaryIO) -> Iterator[soundfile.SoundFile]:
+    """A recording whose header is within the limits."""
     try:
         with source.open("rb") if isinstance(source, Path) else source as stream, soundfile.SoundFile(stream) as file:
             check_rate(file.samplerate)
             check_duration(file.frames / file.samplerate)
-            resampler = soxr.ResampleStream(file.samplerate, rate, 1) if file.samplerate != rate else None
-            while True:
-                block = file.read(BLOCK_VALUES // file.channels, "float32", always_2d=True)
-                mono = (
-                    block[:, 0] if file.channels == 1 else block @ np.full(file.channels, 1 / file.channels, np.float32)
-                )
-                decoded += len(mono)
-                blocks.append(resampler.resample_chunk(mono, last=len(mono) == 0) if resampler else mono)
-                if len(mono) == 0:
-                    break
+            yield file
     except soundfile.LibsndfileError as error:
         raise ValueError(f"it cannot be decoded as audio ({error.error_string.rstrip('.')})") from error
+
+
+def read_audio(source: Path | BinaryIO, rate: int) -> np.ndarray:
+    """Mono float32 at `rate`. Blocks are mixed and resampled as they are read, so only the result is held."""
+    blocks, decoded = [], 0
+    with open_audio(source) as file:
+        resampler = soxr.ResampleStream(file.samplerate, rate, 1) if file.samplerate != rate else None
+        while True:
+            block = file.read(BLOCK_VALUES // file.channels, "float32", always_2d=True)
+            mono = block[:, 0] if file.channels == 1 else block @ np.full(file.channels, 1 / file.channels, np.float32)
+            decoded += len(mono)
+            blocks.append(resampler.resample_chunk(mono, last=len(mono) == 0) if resampler else mono)
+            if len(mono) == 0:
+                break
     missing = math.ceil(decoded * (rate / file.samplerate)) - sum(map(len, blocks))  # the length that librosa gives
     return checked_wave(np.concatenate([*blocks, np.zeros(max(0, missing), np.float32)]))
 

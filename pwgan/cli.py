@@ -59,11 +59,12 @@ def synthesize(args: Namespace) -> int:
     from processing.postprocess import PostProcessing
 
     from .engines import load_engine
-    from .inputs import MelOptions, list_inputs
+    from .inputs import MelOptions, check_only_recording, list_inputs
     from .synthesize import synthesize
 
     post = PostProcessing(**{name: getattr(args, name) for name in PostProcessing.__dataclass_fields__})
     inputs = list_inputs([*args.inputs, *filter(None, [args.test_metadata])])
+    check_only_recording(inputs)
     if args.checkpoint or args.config or args.generator_type:
         from .convert.recipe import checkpoint_engine
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from processing import dump
-from processing.audio import AUDIO_SUFFIXES, find_files, read_audio
+from processing.audio import AUDIO_SUFFIXES, find_files, open_audio, read_audio
 from processing.files import naming, read_array
 from processing.mel import MelDefinition, log_mel
 from processing.mel_checks import as_frames, check_plausible
@@ -63,6 +63,13 @@ def list_inputs(paths: Sequence[Path]) -> list[Input]:
         inputs += found
     beside = {item.path.with_suffix(".f0.npy") for item in inputs}  # a shell's `*.npy` names F0 files too
     return [item for item in dict.fromkeys(inputs) if item.path not in beside]
+
+
+def check_only_recording(inputs: Sequence[Input]) -> None:
+    """Refuse a lone recording by its header, before a model takes seconds to load for nothing."""
+    if len(inputs) == 1 and (path := inputs[0].path).suffix.lower() != ".npy":
+        with naming(path), open_audio(path):
+            pass
 
 
 def _denormalised(mel: np.ndarray, metadata: Path, fallback: np.ndarray | None) -> np.ndarray:

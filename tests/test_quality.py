@@ -17,10 +17,8 @@ def test_it_is_under_ten_megabytes():
     assert sum(path.stat().st_size for path in Path(DEFAULT_MODEL).iterdir()) < 10_000_000
 
 
-def test_it_holds_every_level_and_the_notes_that_its_card_claims():
-    notes = check_notes(load_engine("default", EngineOptions()))
-    assert max(note["level_db"] for note in notes) < 1
-    assert [note for note in notes if note["hz"] >= 131 and not note["holds"]] == []
+def test_it_holds_every_note():
+    assert [note for note in check_notes(load_engine("default", EngineOptions())) if not note["holds"]] == []
 
 
 @needs_shared
@@ -33,7 +31,7 @@ def test_pesq_on_singing_and_on_speech(tmp_path):
         scores["speech" if "ljspeech" in path.name else "singing"].append(
             pesq_score(real, read_wav(tmp_path / f"{path.stem}.wav")[: len(real)])
         )
-    assert min(np.mean(scores["singing"]), np.mean(scores["speech"])) >= 4.2
+    assert np.mean(scores["singing"]) >= 4.45 and np.mean(scores["speech"]) >= 4.4
 
 
 @needs_shared

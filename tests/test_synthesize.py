@@ -195,3 +195,10 @@ def test_a_clip_past_the_limit_is_refused_without_being_read(tmp_path, tiny_fold
     np.lib.format.open_memmap(tmp_path / "huge.npy", "w+", np.float32, (20_000_000, 80))  # sparse on disk
     assert pwgan("synthesize", tmp_path / "huge.npy", "-o", tmp_path / "out", "--model", tiny_folder) == 1
     assert "limit of 2 hours" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("rate", "hours", "limit"), [(4000, 2.01, "2 hours"), (400_000, 1e-5, "384000 Hz")])
+def test_a_recording_past_a_limit_is_refused_before_torch_loads(rate, hours, limit, tmp_path):
+    path = write_wav(tmp_path / "a.flac", np.zeros(round(rate * hours * 3600), np.int16), rate)
+    output = python("-X", "importtime", "-m", "pwgan", "synthesize", path, "-o", tmp_path / "out", status=1)
+    assert f"{path}: " in output and limit in output and " torch\n" not in output
