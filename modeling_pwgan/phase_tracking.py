@@ -15,7 +15,7 @@ from .spectral import Spectral
 from .timeline import Timeline
 
 CROSSFADE_BINS = 4
-IGNORED_CENTS, FOLLOWED_CENTS, FARTHEST_CENTS, DETUNING_FRAMES = 10.0, 20.0, 100.0, 8
+IGNORED_CENTS, FOLLOWED_CENTS, FARTHEST_CENTS, DETUNING_FRAMES = 8.0, 16.0, 100.0, 20
 
 
 def centre_advance(spectral: Spectral, bins: int, device: torch.device) -> Tensor:
@@ -24,10 +24,13 @@ def centre_advance(spectral: Spectral, bins: int, device: torch.device) -> Tenso
 
 
 def detuning(f0: Tensor, own: Tensor, timeline: Timeline) -> Tensor:
-    """From 0 where a caller's F0 agrees with the mel's `own`, or is out of its reach, to 1 where it must lead."""
+    """From 0 where a caller's F0 agrees with the mel's `own`, or is out of its reach, to 1 where it must lead.
+
+    Any two pitch trackers differ from frame to frame, so only an offset that all recent frames share counts.
+    """
     cents = (f0 / own).log() * (1200 / math.log(2))
-    recent = timeline.pad(cents * (cents.abs() < FARTHEST_CENTS), DETUNING_FRAMES - 1, 0)
-    offset = F.avg_pool1d(recent.transpose(1, 2), DETUNING_FRAMES, 1).transpose(1, 2).abs()
+    recent = timeline.pad(cents * (cents.abs() < FARTHEST_CENTS), DETUNING_FRAMES - 1, 0, "replicate")
+    offset = -F.max_pool1d(torch.cat([recent, -recent], 2).transpose(1, 2), DETUNING_FRAMES, 1).amin(1)[..., None]
     return ((offset - IGNORED_CENTS) / (FOLLOWED_CENTS - IGNORED_CENTS)).clamp(0, 1)
 
 

@@ -41,10 +41,15 @@ def test_the_loss_prefers_right_steps_and_then_honest_doubt():
     assert values[0] < values[1] < values[2]
 
 
-@pytest.mark.parametrize(("cents", "lead"), [(0, 0), (-9, 0), (15, 0.5), (-25, 1), (90, 1), (1200, 0)])
+@pytest.mark.parametrize(("cents", "lead"), [(0, 0), (-7, 0), (12, 0.5), (-25, 1), (90, 1), (1200, 0)])
 def test_f0_leads_only_when_it_differs_a_little_from_the_mel(cents, lead):
     own = torch.full((1, 20, 1), 220.0)
     assert detuning(own * 2 ** (cents / 1200), own, Timeline(128))[0, -1].item() == pytest.approx(lead, abs=1e-3)
+
+
+def test_an_f0_that_only_wavers_around_the_mels_never_leads():
+    own = torch.full((1, 90, 1), 220.0)
+    assert not detuning(own * 2 ** (torch.arange(90)[:, None].div(4).sin() * 40 / 1200), own, Timeline(128)).any()
 
 
 def test_the_gradient_knows_that_a_louder_mel_gives_a_louder_waveform():

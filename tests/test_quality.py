@@ -11,6 +11,7 @@ from pwgan import DEFAULT_MODEL
 from pwgan.engines import EngineOptions, load_engine
 from pwgan.evaluation.metrics import pesq_score
 from pwgan.evaluation.notes import check_notes
+from pwgan.evaluation.tracker import track_pitch
 
 
 def test_it_is_under_ten_megabytes():
@@ -23,8 +24,15 @@ def test_it_holds_every_note():
 
 @needs_shared
 @needs("pesq")
-def test_pesq_on_singing_and_on_speech(tmp_path):
-    assert pwgan("synthesize", SHARED / "audio/dev", "-o", tmp_path) == 0
+@pytest.mark.parametrize("with_f0", [False, True])
+def test_pesq_on_singing_and_on_speech(with_f0, tmp_path):
+    (folder := tmp_path / "dev").mkdir()
+    for path in SHARED.glob("audio/dev/*"):
+        (folder / path.name).symlink_to(path)
+        if with_f0:
+            f0 = track_pitch(wave := read_audio(path, 24000), 24000).f0
+            np.save(folder / f"{path.stem}.f0.npy", f0[np.arange(len(wave) // 128) * 128 // 240])
+    assert pwgan("synthesize", folder, "-o", tmp_path) == 0
     scores = {"speech": [], "singing": []}
     for path in SHARED.glob("audio/dev/*"):
         real = read_audio(path, 24000)[:240_000]
