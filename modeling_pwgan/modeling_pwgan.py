@@ -13,6 +13,7 @@ from .spectral import Spectral
 from .timeline import Timeline
 
 STACK_TILE_SAMPLES = 2048
+PITCH_TILE_FRAMES = 512  # larger pieces of ever different lengths fragment the heap over a corpus
 
 
 class PWGanModel(VocoderModel):
@@ -67,7 +68,7 @@ class PWGanModel(VocoderModel):
         """The pitch head's Hz for each frame of a raw log-mel, [frames, mels] or [batch, frames, mels]."""
         if not self.uses_f0:
             raise ValueError("only a model with source='harmonic' has a pitch head")
-        mel, context, size = self._as_tensor(input_features), 2 * sum(self.config.pitch_dilations), 4096
+        mel, context, size = self._as_tensor(input_features), 2 * sum(self.config.pitch_dilations), PITCH_TILE_FRAMES
         rows, pieces = mel.reshape(-1, *mel.shape[-2:]) * self.to_log10, []
         for start in range(0, rows.shape[1], size):
             first = max(0, start - context)
