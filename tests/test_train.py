@@ -129,7 +129,7 @@ def test_a_time_limit_drives_the_schedule(recordings, tmp_path):
             *SINGING,
             "--max-minutes",
             0.15,
-            *sets(log_every=1, generator_optimizer__warmup_steps=0),
+            *sets(log_every=1, generator_optimizer={"warmup_steps": 0, "learning_rate": 3e-3}),
         )
         == 0
     )
