@@ -51,7 +51,7 @@ def track(
     """The draft spectrum with its lowest bins replaced. `lead` is `detuning`'s result."""
     index = torch.arange(bins := int(steps.cos.shape[3]), device=draft.device)
     # Gradients through the running phase are mostly noise, so only the magnitudes carry any.
-    advance, slope = torch.atan2(steps.sin, steps.cos).detach().unbind(2)
+    advance, slope = torch.atan2(steps.sin, steps.cos + 1e-20).detach().unbind(2)  # ONNX's is NaN at (0, 0)
     in_time, in_frequency = steps.log_certainty.detach().exp().unbind(2)
     resistance = (1 + F.avg_pool1d(in_time, 5, 1, 2) / in_frequency / 4).log()
     if lead is not None:  # each harmonic turns at its multiple of F0, apart from its neighbours
