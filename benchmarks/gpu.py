@@ -15,11 +15,13 @@ from . import ours, peers
 
 
 def measure(work, repeats=15):
-    """Median milliseconds, and peak megabytes above what was held before, after a warm-up."""
+    """Median milliseconds, and the peak megabytes reserved, which counts a CUDA graph's own, after a warm-up."""
     gc.collect()
-    held = torch.cuda.memory_allocated()
+    torch.cuda.empty_cache()
+    held = torch.cuda.memory_reserved()
     for _ in range(4):
         work()
+    torch.cuda.empty_cache()  # what cuDNN took to try its algorithms
     torch.cuda.reset_peak_memory_stats()
     times = []
     for _ in range(repeats):
@@ -28,7 +30,7 @@ def measure(work, repeats=15):
         work()
         torch.cuda.synchronize()
         times.append(time.perf_counter() - began)
-    return {"ms": statistics.median(times) * 1000, "mb": (torch.cuda.max_memory_allocated() - held) / 1e6}
+    return {"ms": statistics.median(times) * 1000, "mb": (torch.cuda.max_memory_reserved() - held) / 1e6}
 
 
 @torch.no_grad()
@@ -39,8 +41,6 @@ def synthesis():
         ours.generator("opencpop").cuda().half(),
     )
     default = PWGanModel.from_pretrained(DEFAULT_MODEL).cuda()
-    for one in (model, half, default):
-        one.use_gpu_kernels()
     for seconds in (0.5, 7, 300):
         mel = torch.randn(int(seconds * 187.5), 80, device="cuda") / 2 - 3
         theirs = measure(lambda mel=mel: peer.inference(mel, torch.randn(len(mel) * 128, 1, device="cuda")), 5)

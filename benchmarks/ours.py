@@ -17,7 +17,7 @@ def generator(preset):
 
 
 def training_step(device, batch=8, frames=199, adversarial=True):
-    config = build_config(read_preset("opencpop"), {"batch_size": batch, "gpu_kernels": device == "cuda"})
+    config = build_config(read_preset("opencpop"), {"batch_size": batch})
     state = build_state(config, new_model_config(config), make_accelerator(config, cpu=device == "cpu"))
     state.step = config.discriminator_start + adversarial
     mel, real = torch.randn(batch, frames + 4, 80, device=device), torch.randn(batch, frames * 128, device=device) / 10

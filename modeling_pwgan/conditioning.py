@@ -1,5 +1,7 @@
 """Parallel WaveGAN's way from the mel to each layer's conditioning at the sample rate."""
 
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +11,8 @@ from torch import Tensor, nn
 from .configuration_pwgan import PWGanConfig
 from .layers import Conv, activation, convolve, init_xavier, reach, repeat_steps
 from .timeline import Timeline
+
+type Adder = Callable[[Tensor, Tensor], Tensor]  # adds the conditioning to a signal in place, given [weights, bias]
 
 
 @dataclass
@@ -21,6 +25,46 @@ class Conditioning:
 
     features: Tensor  # [batch, samples, mels], or [batch, frames + taps - 1, mels] with a basis
     basis: Tensor | None = None  # [1, samples, taps]: the weight of the frames around each sample
+
+    def adders(self, delays: list[int], timeline: Timeline) -> Iterator[Adder]:
+        """One for each layer, which trails the conditioning by that many samples."""
+        hop, features, basis = timeline.hop, self.features, self.basis
+        past = -(-max(delays) // hop)  # frames
+        if basis is None:
+            features = F.pad(timeline.with_past(features, past * hop), (0, 1), value=1.0)
+            for delay in delays:
+                yield functools.partial(_add_projected, features[:, past * hop - delay : -delay or None])
+            return
+        taps, batch = int(basis.shape[2]), features.shape[0]
+        basis = earlier = timeline.with_past(basis, past * hop).reshape(-1, hop, taps)
+        if past:  # a late layer's hop straddles two frames, so it reads one more row
+            features = F.pad(timeline.with_past(features[:, taps - 1 :], taps - 1 + past), (0, 0, 1, 0))
+            earlier, basis, taps = F.pad(basis, (0, 1)), F.pad(basis, (1, 0)), taps + 1
+        windows = torch.stack([features[:, tap : tap - taps + 1 or None] for tap in range(taps)], 2)
+        # One more row, which holds only a 1 and has the weight 1, brings the bias.
+        one = F.pad(torch.ones_like(windows[:, :, :1, :1]), (int(windows.shape[3]), 0))
+        windows, taps = torch.cat([F.pad(windows, (0, 1)), one], 2).flatten(1, 2), taps + 1
+        earlier, basis = (F.pad(weights, (0, 1), value=1.0) for weights in (earlier, basis))
+        for whole, part in (divmod(delay, hop) for delay in delays):
+            weights = basis[past - whole : -whole or None]
+            if part:
+                weights = torch.cat([earlier[past - whole - 1 : -whole - 1, -part:], weights[:, :-part]], 1)
+            rows = windows[:, (past - whole) * taps : -whole * taps or None]
+            yield functools.partial(_add_spread, rows, weights, batch)
+
+
+def _add_projected(features: Tensor, y: Tensor, projection: Tensor) -> Tensor:
+    return y.add_(convolve(features, projection))
+
+
+def _add_spread(rows: Tensor, basis: Tensor, batch: int, y: Tensor, projection: Tensor) -> Tensor:
+    """`rows` is [batch, frames * taps, mels + 1], and `basis` is [frames, hop, taps]."""
+    hop, taps, channels = int(basis.shape[1]), int(basis.shape[2]), int(y.shape[2])
+    projected = convolve(rows, projection).reshape(batch, -1, taps, channels)
+    if torch.jit.is_tracing() or batch > 1 or y.requires_grad or y.dtype != basis.dtype:
+        return y.add_((basis @ projected).reshape(batch, -1, channels))
+    y.view(-1, hop, channels).baddbmm_(basis, projected[0])
+    return y
 
 
 class Upsampler(nn.Module):

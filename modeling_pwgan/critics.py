@@ -26,11 +26,7 @@ class Critic(nn.Module):
 
 class _WholeClipConv(Conv):
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        if x.is_cpu or self.reach[0] != self.reach[1]:
-            return super().forward(x, Timeline(1))
-        image = x[:, None].permute(0, 3, 1, 2)  # cuDNN pads for free
-        kernel = self.weight[:, :, None].contiguous(memory_format=torch.channels_last)
-        return F.conv2d(image, kernel, self.bias, 1, (0, self.reach[0]), (1, self.dilation[0]))[:, :, 0].mT
+        return super().forward(x, Timeline(1))
 
 
 class SampleCritic(Critic):

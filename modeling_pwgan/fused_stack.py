@@ -1,6 +1,6 @@
 """The residual stack on a GPU: lays its weights out for the Triton kernels and runs them under autograd."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,11 +9,10 @@ from torch import Tensor
 
 from . import triton_kernels as kernels
 from .conditioning import Conditioning
+from .fused_probe import matches
 from .layers import reach
+from .residual_stack import ResidualStack
 from .timeline import Timeline
-
-if TYPE_CHECKING:
-    from .residual_stack import ResidualStack
 
 BAND, MAX_CHANNELS = 16, 128
 TILE, WARPS = 64, 4  # samples and warps of one program
@@ -24,12 +23,20 @@ def _padded(channels: int) -> int:
     return max(16, triton.next_power_of_2(channels))
 
 
-def supports(stack: "ResidualStack", conditioning: Conditioning, hop: int) -> bool:
+def _warps(*widths: int) -> int:
+    """Wide layers need more threads' registers."""
+    return WARPS * max(1, max(widths) // 64)
+
+
+def supports(stack: ResidualStack, conditioning: Conditioning, hop: int) -> bool:
     basis, widths = conditioning.basis, (stack.conv.in_channels, stack.out.in_features, stack.hidden.in_features)
     if basis is None or stack.taps != 3 or (stack.training and stack.dropout) or max(widths) > MAX_CHANNELS:
         return False
-    ampere = basis.is_cpu or torch.cuda.get_device_capability(basis.device)[0] >= 8
-    return ampere and -(-TILE // hop) + basis.shape[2] < BAND
+    if -(-TILE // hop) + basis.shape[2] >= BAND:
+        return False
+    return bool(stack.fused) or matches(
+        basis.device, tuple(map(_padded, widths)), stack.causal, torch.is_grad_enabled()
+    )
 
 
 def _fit(weight: Tensor, *sizes: int) -> Tensor:
@@ -38,7 +45,7 @@ def _fit(weight: Tensor, *sizes: int) -> Tensor:
     return F.pad(weight, spare) if any(spare) else weight
 
 
-def _weights(stack: "ResidualStack") -> tuple[Tensor, ...]:
+def _weights(stack: ResidualStack) -> tuple[Tensor, ...]:
     """Input-major weights, padded with zeros to the kernels' channel counts."""
     count, half = len(stack.dilations), stack.out.in_features
     c, g, s = _padded(stack.conv.in_channels), _padded(half), _padded(stack.hidden.in_features)
@@ -63,7 +70,7 @@ def _banded(basis: Tensor, hop: int) -> Tensor:
     return F.pad(basis.gather(1, tap * inside) * inside, (0, 1), value=1.0)
 
 
-def run_layers(stack: "ResidualStack", signal: Tensor, conditioning: Conditioning, timeline: Timeline) -> Tensor:
+def run_layers(stack: ResidualStack, signal: Tensor, conditioning: Conditioning, timeline: Timeline) -> Tensor:
     """The sum of the layers' skip outputs. A stream's chunk is run whole, after the past that it depends on."""
     assert conditioning.basis is not None
     hop, features, basis = timeline.hop, conditioning.features, conditioning.basis
@@ -99,7 +106,7 @@ class FusedLayers(torch.autograd.Function):
                 y = torch.empty_like(x)
                 kernels.layer_forward[triton.cdiv(length, TILE), batch](
                     x, layer_cond, basis, bounds, *weights, y, skips, length, cond.shape[2] - 1, hop, dilation,
-                    ahead, c, g, s, TILE, num_warps=WARPS,
+                    ahead, c, g, s, TILE, num_warps=_warps(c, g, s),
                 )  # fmt: skip
                 layer_inputs += [x] if keep else []
                 x = y
@@ -125,19 +132,19 @@ class FusedLayers(torch.autograd.Function):
         def add_weight_gradient(inputs: Tensor, grads: Tensor, total: Tensor, bias: Tensor | None, step: int) -> None:
             kernels.weight_backward[3 if step else 1, triton.cdiv(length, span), batch](
                 inputs, grads, total, bias, length, (ahead - 2) * step, step, span,
-                inputs.shape[2], grads.shape[2], bias is not None, TILE, num_warps=4, num_stages=3,
+                inputs.shape[2], grads.shape[2], bias is not None, TILE, num_warps=_warps(c, g, s), num_stages=3,
             )  # fmt: skip
 
         for i, dilation in reversed(list(enumerate(dilations))):
             kernels.gate_backward[grid](
                 layer_inputs[i], cond[i], basis, w[i], w_out[i], w_skip[i], dy, dskips, z, dh, dcond[i], dbasis,
-                length, cond.shape[2] - 1, hop, dilation, ahead, c, g, s, TILE, num_warps=WARPS,
+                length, cond.shape[2] - 1, hop, dilation, ahead, c, g, s, TILE, num_warps=_warps(c, g, s),
             )  # fmt: skip
             add_weight_gradient(z, dy, dw_out[i], db_out[i], 0)
             add_weight_gradient(z, dskips, dw_skip[i], None, 0)
             add_weight_gradient(layer_inputs[i], dh, dw[i], None, dilation)
             dx = torch.empty_like(dy)
-            kernels.input_backward[grid](w[i], dy, dh, dx, length, dilation, ahead, c, g, TILE, num_warps=WARPS)
+            kernels.input_backward[grid](w[i], dy, dh, dx, length, dilation, ahead, c, g, TILE, num_warps=_warps(c, g))
             dy = dx
         gradients = dy.float(), dcond, dbasis.sum(0), dw, dw_out * 0.5**0.5, db_out * 0.5**0.5, dw_skip
         return None, None, *(gradient / scale for gradient in gradients)

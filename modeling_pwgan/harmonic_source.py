@@ -95,6 +95,7 @@ class HarmonicSource(nn.Module):
         self.network = FrameNetwork(2 * mels + 2, config.source_channels, config.source_dilations, sum(self.outputs))
         # For each pass and band: momentum, reflection and strength, as offsets from fast Griffin-Lim's.
         self.tuning = nn.Parameter(torch.zeros(config.source_passes, 3, mels))
+        self.fused: bool | None = None  # as in `ResidualStack`
 
     def _log_mel(self, spectrum: Tensor) -> Tensor:
         """Natural log of the mel's magnitude."""
@@ -176,7 +177,7 @@ class HarmonicSource(nn.Module):
         spectrum, aim = timeline.align(spectrum, drafted), timeline.align(aim, drafted)
         f0, lead = timeline.align(f0, start).clamp_min(1), None if lead is None else timeline.align(lead, start)
         return self._match(
-            spectrum, aim, timeline, lambda draft: track(steps, draft, f0, lead, self.spectral, timeline)
+            spectrum, aim, timeline, lambda draft: track(steps, draft, f0, lead, self.spectral, timeline, self.fused)
         )
 
 

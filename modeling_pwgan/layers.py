@@ -25,7 +25,7 @@ def _as_image(x: Tensor) -> Tensor:
 
 
 def _as_signal(image: Tensor) -> Tensor:
-    return image.permute(0, 2, 3, 1).flatten(1, 2)
+    return image.permute(0, 2, 3, 1).squeeze(1)
 
 
 def _suits_onednn(x: Tensor) -> bool:
@@ -34,8 +34,8 @@ def _suits_onednn(x: Tensor) -> bool:
     return HAS_ONEDNN and plain and not torch.jit.is_tracing()
 
 
-def _onednn(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, groups: int) -> Tensor:
-    return _as_signal(torch.mkldnn_convolution(_as_image(x), kernel, bias, (0, 0), (1, 1), (1, dilation), groups))
+def _onednn(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, groups: int, padding: int = 0) -> Tensor:
+    return _as_signal(torch.mkldnn_convolution(_as_image(x), kernel, bias, (0, padding), (1, 1), (1, dilation), groups))
 
 
 class _OneDnnWithGradients(torch.autograd.Function):
@@ -95,6 +95,24 @@ def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None = None, dilation: in
     return _as_signal(F.conv2d(_as_image(x), kernel, bias, dilation=(1, dilation), groups=groups))
 
 
+def convolve_padded(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, padding: int) -> Tensor:
+    """With that many zeros on each side. oneDNN and cuDNN add them for free, without a copy of `x`."""
+    if not x.is_cpu:
+        mixed = torch.is_autocast_enabled(x.device.type)
+        return _as_signal(
+            F.conv2d(_as_image(x if mixed else x.to(kernel.dtype)), kernel, bias, 1, (0, padding), (1, dilation))
+        )
+    if _suits_onednn(x) and x.dtype == kernel.dtype and not torch.is_grad_enabled():
+        return _onednn(x, kernel, bias, dilation, 1, padding)
+    return convolve(F.pad(x, (0, 0, padding, padding)), kernel, bias, dilation)
+
+
+def side_by_side(x: Tensor, taps: int, dilation: int) -> Tensor:
+    """Each step's taps along the channels, which turns a convolution into a matrix product."""
+    span = (taps - 1) * dilation
+    return torch.cat([x[:, at : at - span or None] for at in range(0, span + 1, dilation)], 2)
+
+
 def convolve_image(x: Tensor, kernel: Tensor, bias: Tensor, dilation: int) -> Tensor:
     """[batch, steps, bins, channels], unpadded and dilated in time, and padded with zeros along the bins."""
     image, padding = x.to(kernel.dtype).permute(0, 3, 1, 2), (0, int(kernel.shape[3]) // 2)
@@ -127,11 +145,15 @@ class Conv(nn.Conv1d):
         super().__init__(inputs, outputs, taps, **options)
         self.edge, self.reach = edge, reach(taps, self.dilation[0], causal)
 
+    def _kernel(self, timeline: Timeline) -> Tensor:
+        return timeline.once(self, lambda: as_kernel(self.weight))
+
     def unpadded(self, x: Tensor, timeline: Timeline) -> Tensor:
-        kernel = timeline.once(self, lambda: as_kernel(self.weight))
-        return convolve(x, kernel, self.bias, self.dilation[0], self.groups)
+        return convolve(x, self._kernel(timeline), self.bias, self.dilation[0], self.groups)
 
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:  # type: ignore[override]
+        if timeline.is_whole and self.edge == "zeros" and self.reach[0] == self.reach[1] > 0 and self.groups == 1:
+            return convolve_padded(x, self._kernel(timeline), self.bias, self.dilation[0], self.reach[1])
         return self.unpadded(timeline.pad(x, *self.reach, self.edge) if any(self.reach) else x, timeline)
 
 

@@ -92,12 +92,16 @@ class HiFiGanBlock(nn.Module):
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
         units: Any = itertools.zip_longest(self.convs1, self.convs2)
         for conv, second in units:
-            (left, right), wide = conv.reach, timeline.pad(x, *conv.reach)
-            y = conv.unpadded(F.leaky_relu(wide, self.slope), timeline)
-            if second:
-                y = second(F.leaky_relu_(y, self.slope), timeline)
-            late = timeline.delay_of(second.reach[1]) if second else 0  # never more than `left`
-            x = y.add_(wide[:, left - late : -right - late or None])
+            if timeline.is_whole:
+                y = conv(F.leaky_relu(x, self.slope), timeline)
+            else:  # one past serves the convolution and the residual, which the second one makes later still
+                (left, right), wide = conv.reach, timeline.pad(x, *conv.reach)
+                late = second.reach[1] if second else 0  # never more than `left`
+                y, x = (
+                    conv.unpadded(F.leaky_relu(wide, self.slope), timeline),
+                    wide[:, left - late : -right - late or None],
+                )
+            x = (second(F.leaky_relu_(y, self.slope), timeline) if second else y).add_(x)
         return x
 
 

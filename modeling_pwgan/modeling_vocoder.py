@@ -32,7 +32,7 @@ class VocoderModel(StrictModel):
     can_stream = True
     uses_f0 = False
     uses_noise = False
-    cuda_graphs = False
+    cuda_graphs = True
 
     def __init__(self, config: VocoderConfig) -> None:
         config.check()  # `from_pretrained(..., layers=3)` changes a config after it was made
@@ -48,15 +48,17 @@ class VocoderModel(StrictModel):
         super().save_pretrained(save_directory, *args, **kwargs)
         list_indirect_imports(Path(save_directory, Path(inspect.getfile(type(self))).name))
 
-    def use_gpu_kernels(self) -> Self:
-        """Switch on the fused Triton kernels and CUDA graphs. They have not yet been checked on a real GPU."""
-        if self.device.type != "cuda":
-            raise ValueError("the GPU kernels need a model that is on a CUDA device")
-        self.cuda_graphs = True
+    def use_gpu_kernels(self, enabled: bool = True) -> Self:
+        """Switch the Triton kernels and the CUDA graphs off, or back on. They act on a GPU alone."""
+        self.cuda_graphs = enabled
         for module in self.children():
             if hasattr(module, "fused"):
-                module.fused = True
+                module.fused = None if enabled else False
         return self
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._graphs = ClipGraphs()  # a model that moves gives its graphs' memory back
+        return super()._apply(*args, **kwargs)
 
     def normalize(self, mel: Tensor) -> Tensor:
         if self.config.mean is None or self.config.scale is None:
@@ -115,10 +117,13 @@ class VocoderModel(StrictModel):
         return self.lag + (self._fewest_frames - 1) * self.config.hop_length
 
     @property
+    def _fused(self) -> tuple[bool | None, ...]:
+        return tuple(getattr(module, "fused", None) for module in self.children())
+
+    @property
     def lag(self) -> int:
         """Samples that the layers look ahead."""
-        key = self.device, tuple(getattr(module, "fused", None) for module in self.children())
-        if key not in self._lags:
+        if (key := (self.device, self._fused)) not in self._lags:
             stream, mel = (
                 Stream(self.config.hop_length),
                 torch.zeros(1, 1, self.config.num_mel_bins, device=self.device),
@@ -218,7 +223,7 @@ class VocoderModel(StrictModel):
         if noise is None:
             noise = self._draw_noise(mel, None if seed is None else np.random.default_rng(seed))
         if tiled and mel.is_cuda and self.cuda_graphs and not self.training and not torch.is_autocast_enabled():
-            weights = tuple(weight.data_ptr() for weight in self.parameters()), self.lag
+            weights = tuple(weight.data_ptr() for weight in self.parameters()), self._fused
             if (replayed := self._graphs.run(self.render, weights, mel, f0, noise, self.lag)) is not None:
                 return replayed
         timeline = Timeline(hop)
@@ -259,7 +264,7 @@ def _all_finite(values: Tensor) -> bool:
     return bool(values.detach().sum().isfinite())
 
 
-@functools.lru_cache(32)
+@functools.cache  # never evicted, since CUDA graphs read them
 def _as_constant(values: tuple[Any, ...], device: torch.device) -> Tensor:
     """Not a buffer, so that casting the model to a 16-bit type does not round it."""
     with torch.inference_mode(False):

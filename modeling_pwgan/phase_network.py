@@ -29,7 +29,7 @@ class PhaseSteps(NamedTuple):
     log_magnitude: Tensor  # [batch, frames, bins]
 
 
-@functools.lru_cache(32)
+@functools.cache
 def _to_bins(spectral: Spectral, bins: int, device: torch.device) -> Tensor:
     """[2 * bins, mels]: a smooth guess at each bin's energy, then a sharp one that may be negative."""
     with torch.inference_mode(False):

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .gpu import kernels_for
 from .phase_network import PhaseSteps
 from .spectral import Spectral
 from .timeline import Timeline
@@ -46,7 +47,13 @@ def _rotated(spectrum: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 def track(
-    steps: PhaseSteps, draft: Tensor, f0: Tensor, lead: Tensor | None, spectral: Spectral, timeline: Timeline
+    steps: PhaseSteps,
+    draft: Tensor,
+    f0: Tensor,
+    lead: Tensor | None,
+    spectral: Spectral,
+    timeline: Timeline,
+    fused: bool | None,
 ) -> Tensor:
     """The draft spectrum with its lowest bins replaced. `lead` is `detuning`'s result."""
     index = torch.arange(bins := int(steps.cos.shape[3]), device=draft.device)
@@ -70,6 +77,8 @@ def track(
     pull = timeline.pad((low.detach().square().sum(2) + 1e-20).rsqrt(), 0, 0)
     anchor, turn_cos, turn_sin = _rotated(low.detach(), cos * pull, -sin * pull), angle.cos()[:, :, None], angle.sin()
     series = turn_cos, torch.stack([-turn_sin, turn_sin], 2), votes, anchor
+    if (kernels := kernels_for("fused_tracking", fused, draft)) and bins <= kernels.MAX_BINS:
+        timeline.loop = kernels.run_loop
     phasors = timeline.scan(_next_frame, torch.zeros_like(anchor[:, 0]), *series)
     share = ((bins - 1 - index) / CROSSFADE_BINS).clamp(max=1)
     magnitude = steps.log_magnitude.exp() * share

@@ -1,49 +1,46 @@
 """Parallel WaveGAN's gated, dilated residual layers."""
 
-import functools
-import importlib
-import importlib.util
+import itertools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from .conditioning import Conditioning, Upsampler
+from .conditioning import Adder, Conditioning, Upsampler
 from .configuration_pwgan import PWGanConfig
-from .layers import Dense, as_kernel, convolve, init_xavier, reach
+from .gpu import kernels_for
+from .layers import Dense, as_kernel, convolve, init_xavier, reach, side_by_side
 from .timeline import Timeline
 
 HALF_ROOT = math.sqrt(0.5)
+RESCALE_EVERY = 6  # layers
+
+
+class HalfWeights(NamedTuple):
+    conv: Tensor
+    matrix: Tensor  # `conv`, for taps that lie side by side
+    aux: Tensor  # with the bias as its last column
 
 
 class LayerWeights(NamedTuple):
     dilation: int
-    conv: Tensor
-    conv_bias: Tensor | None
-    aux: Tensor
+    halves: list[HalfWeights]  # the tanh's, then the sigmoid's
     out: Tensor
     out_bias: Tensor | None
     skip: Tensor
+    carry: float  # the residual's factor
 
 
-@functools.cache
-def triton_kernels() -> Any:
-    """The fused kernels, or None without Triton or in a model folder's copy of this code, which leaves them out."""
-    found = importlib.util.find_spec("triton") and importlib.util.find_spec(".fused_stack", __package__)
-    return importlib.import_module(".fused_stack", __package__) if found else None
-
-
-def gate(x: Tensor) -> Tensor:
-    """tanh of the first half times the sigmoid of the second. The first half arrives doubled."""
-    # tanh(a) / 2 = sigmoid(2a) - 1/2, and torch's tanh is ten times slower than its sigmoid on AMD processors.
-    a, b = x.float().sigmoid_().split(int(x.shape[2]) // 2, 2)  # 16 bits are too coarse for that difference
-    if x.requires_grad or torch.jit.is_tracing():
-        return ((a - 0.5) * b).to(x.dtype)
-    return torch.mul(a.sub_(0.5), b, out=x.new_empty(a.shape))
+def gate(a: Tensor, b: Tensor) -> Tensor:
+    """tanh(a / 2) / 2 times the sigmoid of b. Overwrites both."""
+    # That is sigmoid(a) - 1/2, and torch's tanh is ten times slower than its sigmoid on AMD processors.
+    first = a.float().sigmoid_()  # 16 bits are too coarse for the difference
+    if a.requires_grad or torch.jit.is_tracing():
+        return (first - 0.5).to(b.dtype) * b.sigmoid_()
+    return first.sub_(0.5).to(b.dtype).mul_(b.sigmoid_())
 
 
 class ResidualStack(nn.Module):
@@ -65,38 +62,36 @@ class ResidualStack(nn.Module):
             init_xavier(layer, stacked=count)
         for layer in (self.first, self.hidden, self.last):
             init_xavier(layer)
-        self.fused = False  # the Triton kernels; see docs/performance.md
+        self.fused: bool | None = None  # the Triton kernels; None: where the device suits them
 
     def by_layer(self, weight: Tensor) -> Tensor:
         return weight.unflatten(0, (len(self.dilations), -1))
 
     def _layer_weights(self) -> list[LayerWeights]:
         """Each layer's weights, with the constants of `gate` and of the residual sum folded in."""
-        count, conv = len(self.dilations), self.by_layer(self.conv.weight)
-        double = conv.new_ones(conv.shape[1])
-        double[: len(double) // 2] = 2
-
-        def biases(bias: Tensor | None, factor: Tensor | float) -> Any:
-            return [None] * count if bias is None else self.by_layer(bias) * factor
-
-        return list(
-            map(
-                LayerWeights,
-                self.dilations,
-                map(as_kernel, conv * double[:, None, None]),
-                biases(self.conv.bias, double),
-                self.by_layer(self.aux.weight) * double[:, None],
-                self.by_layer(self.out.weight) * (2 * HALF_ROOT),
-                biases(self.out.bias, HALF_ROOT),
-                self.by_layer(self.skip.weight) * 2,
-            )
-        )
+        stacked = self.conv.weight, self.conv.bias, self.aux.weight, self.out.weight, self.out.bias, self.skip.weight
+        columns = ([None] * len(self.dilations) if one is None else self.by_layer(one) for one in stacked)
+        layers = []
+        for index, (dilation, conv, bias, aux, out, out_bias, skip) in enumerate(
+            zip(self.dilations, *columns, strict=True)
+        ):
+            # The signal grows by what each sum should have shrunk it, and is scaled back only now and then.
+            before, after = (HALF_ROOT ** -(at % RESCALE_EVERY) for at in (index, index + 1))
+            aux = F.pad(aux, (0, 1)) if bias is None else torch.cat([aux, bias[:, None]], 1)
+            halves = []
+            for rows, projection, factor in zip(conv.mT.chunk(2), aux.chunk(2), (2, 1), strict=True):
+                matrix = (rows * (factor / before)).flatten(1)
+                halves.append(HalfWeights(as_kernel(matrix.view_as(rows).mT), matrix, projection * factor))
+            out_bias = None if out_bias is None else out_bias * (HALF_ROOT * after)
+            carry = 1.0 if (index + 1) % RESCALE_EVERY else HALF_ROOT**RESCALE_EVERY
+            layers.append(LayerWeights(dilation, halves, out * (2 * HALF_ROOT * after), out_bias, skip * 2, carry))
+        return layers
 
     def _layer(
         self,
         x: Tensor,
         skips: Tensor | None,
-        condition: Callable[[Tensor], Tensor],
+        condition: Adder,
         weights: LayerWeights,
         timeline: Timeline,
     ) -> tuple[Tensor, Tensor]:
@@ -106,43 +101,27 @@ class ResidualStack(nn.Module):
             x = timeline.align(x, lag)
         else:
             wide, x = timeline.around(x, left, right)
-        z = gate(condition(convolve(wide, weights.conv, weights.conv_bias, weights.dilation)))
+        if torch.jit.is_tracing():  # ONNX Runtime would change the layout before and after each convolution
+            taps = side_by_side(wide, self.taps, weights.dilation)
+            z = gate(*(condition(convolve(taps, half.matrix), half.aux) for half in weights.halves))
+        else:
+            halves = ((convolve(wide, half.conv, None, weights.dilation), half.aux) for half in weights.halves)
+            z = gate(*itertools.starmap(condition, halves))
         skip = convolve(z, weights.skip)
-        x = convolve(z, weights.out, weights.out_bias).add_(x, alpha=HALF_ROOT)
+        x = convolve(z, weights.out, weights.out_bias).add_(x, alpha=weights.carry)
         return x, skip if skips is None else skip.add_(timeline.align(skips, lag))
 
     def _run_layers(self, x: Tensor, conditioning: Conditioning, timeline: Timeline) -> Tensor:
-        hop, features, basis = timeline.hop, conditioning.features, conditioning.basis
         layers = timeline.once(self, self._layer_weights)
-        delays = [timeline.delay_of(reach(self.taps, layer.dilation, self.causal)[1]) for layer in layers]
-        past = -(-sum(delays) // hop)  # frames of conditioning that the last layer trails by
-        if basis is None:
-            features = timeline.with_past(features, past * hop)
-        else:
-            taps = int(basis.shape[2])
-            windows = torch.stack([features[:, tap : tap - taps + 1 or None] for tap in range(taps)], 2)
-            features = timeline.with_past(windows.flatten(2), past).reshape(x.shape[0], -1, taps, int(windows.shape[3]))
-            basis = timeline.with_past(basis, past * hop).reshape(1, -1, hop, taps)
-
-        def conditioned(aux: Tensor, delay: int, y: Tensor) -> Tensor:
-            if basis is None:
-                return y.add_(convolve(features[:, past * hop - delay : -delay or None], aux))
-            frames, gates = slice(past + -delay // hop, -(delay // hop) or None), int(y.shape[2])
-            projected = convolve(features[:, frames].flatten(1, 2), aux).reshape(y.shape[0], -1, taps, gates)
-            if delay % hop or len(y) > 1 or y.requires_grad or y.dtype != basis.dtype or torch.jit.is_tracing():
-                return y.add_((basis[:, frames] @ projected).flatten(1, 2)[:, -delay % hop : -(delay % hop) or None])
-            y.view(-1, hop, gates).baddbmm_(basis[0, frames], projected[0])
-            return y
-
-        skips, delay = None, 0
-        for weights, added in zip(layers, delays, strict=True):
-            delay += added
-            x, skips = self._layer(x, skips, functools.partial(conditioned, weights.aux, delay), weights, timeline)
+        reaches = (timeline.delay_of(reach(self.taps, layer.dilation, self.causal)[1]) for layer in layers)
+        delays, skips = list(itertools.accumulate(reaches)), None
+        for weights, condition in zip(layers, conditioning.adders(delays, timeline), strict=True):
+            x, skips = self._layer(x, skips, condition, weights, timeline)
         assert skips is not None
         return skips
 
-    def _skips(self, signal: Tensor, conditioning: Conditioning, timeline: Timeline) -> Tensor:
-        kernels = triton_kernels() if self.fused else None
+    def skips(self, signal: Tensor, conditioning: Conditioning, timeline: Timeline) -> Tensor:
+        kernels = kernels_for("fused_stack", self.fused, signal)
         if kernels and kernels.supports(self, conditioning, timeline.hop):
             return kernels.run_layers(self, signal, conditioning, timeline)
         x = self.first(signal)
@@ -157,7 +136,7 @@ class ResidualStack(nn.Module):
     def forward(self, signal: Tensor, mel: Tensor, timeline: Timeline) -> Tensor:
         """`signal` [batch, samples, inputs] and normalised `mel`, at the same lag -> [batch, samples, 1]."""
         lag, conditioning = timeline.lag, self.upsampler(mel, timeline)
-        skips = self._skips(timeline.align(signal, lag), conditioning, timeline)
+        skips = self.skips(timeline.align(signal, lag), conditioning, timeline)
         if self.skip.bias is not None:
             skips = skips + self.by_layer(self.skip.bias).sum(0)
         return self.last(F.relu(self.hidden(F.relu(skips * len(self.dilations) ** -0.5)))).float()

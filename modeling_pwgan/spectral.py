@@ -136,7 +136,7 @@ class SpectralConstants:
     roll_off: Tensor  # [bins], a log gain that falls outside the mel's range
 
 
-@functools.lru_cache(32)
+@functools.cache  # never evicted, since CUDA graphs read them
 def _constants(spectral: Spectral, device: torch.device) -> SpectralConstants:
     with torch.inference_mode(False), warnings.catch_warnings(action="ignore"):  # an empty filter is legal
         bank = torch.from_numpy(

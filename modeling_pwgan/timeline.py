@@ -33,6 +33,8 @@ def run_loop(step: Callable[..., Tensor], value: Tensor, *series: Tensor) -> Ten
 class Timeline:
     """A whole clip at once."""
 
+    is_whole = True
+
     def __init__(self, hop: int, prepared: dict[Hashable, Any] | None = None) -> None:
         self.hop = hop
         self.lag = 0  # samples by which the signal being computed trails the input
@@ -107,6 +109,8 @@ class Timeline:
 class Stream(Timeline):
     """A clip in chunks. Each chunk gives as many samples as it has, `lag` samples late."""
 
+    is_whole = False
+
     def __init__(self, hop: int, prepared: dict[Hashable, Any] | None = None) -> None:
         super().__init__(hop, prepared)
         self.state: list[Tensor] = []  # in the order that the layers ask for it
@@ -115,6 +119,7 @@ class Stream(Timeline):
         """Start a chunk at frame `position`. Frames from `clip_frames` on are filler that flushes the layers."""
         self.frames, self.position, self.clip_frames = int(frames), position, clip_frames
         self.lag, self._previous, self.state = 0, iter(self.state), []
+        self._room: dict[int, tuple[Tensor, Tensor]] = {}  # by rate: the clip's steps up to each step, and from it
 
     def _rate(self, x: Tensor) -> int:
         return int(x.shape[1]) // self.frames
@@ -136,15 +141,23 @@ class Stream(Timeline):
         self.state.append(past.clone() if int(x.shape[1]) > 4 * steps else past)  # a view keeps all of `wide` alive
         return wide
 
+    def _silenced(self, x: Tensor) -> Tensor:
+        """`x` with zeros where it lies outside the clip."""
+        if self.is_interior(x, 0, 0):
+            return x
+        if (rate := self._rate(x)) not in self._room:  # in floats, which ONNX Runtime compares faster
+            steps = torch.arange(x.shape[1], device=x.device)[:, None] + self.position * rate
+            self._room[rate] = (steps + 1).float(), (self.clip_frames * rate - steps).float()
+        (before, after), late = self._room[rate], self.lag * rate // self.hop
+        return x * torch.minimum(before - late, after + late).clamp(0, 1).to(x.dtype)
+
     def pad(self, x: Tensor, left: int, right: int, edge: Edge = "zeros") -> Tensor:
-        wide = self.with_past(x, left + right)
+        wide = self.with_past(self._silenced(x) if edge == "zeros" else x, left + right)
         first, length = self.span(x, left + right)
         self.lag += right * self.hop // self._rate(x)
-        if isinstance(first, int) and 0 <= first <= length - wide.shape[1]:
+        if edge == "zeros" or (isinstance(first, int) and 0 <= first <= length - wide.shape[1]):
             return wide
         positions = torch.arange(wide.shape[1], device=x.device) + first
-        if edge == "zeros":
-            return wide * ((positions >= 0) & (positions < length)).to(x.dtype)[:, None]
         index = _source_positions(positions, length, edge) - first
         return wide.index_select(1, _source_positions(index, wide.shape[1], "replicate"))
 

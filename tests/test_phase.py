@@ -25,7 +25,9 @@ def test_a_recordings_own_steps_give_its_spectrum_back_up_to_one_rotation(mel):
     wave, timeline = F.pad(WAVE, (0, -WAVE.shape[1] % spectral.hop_length)), Timeline(spectral.hop_length)
     true = spectral.stft(wave[..., None], timeline)
     draft = torch.randn(true.shape, generator=torch.Generator().manual_seed(0))
-    tracked = track(exact_steps(wave, spectral), draft, torch.ones(1, true.shape[1], 1), None, spectral, timeline)
+    tracked = track(
+        exact_steps(wave, spectral), draft, torch.ones(1, true.shape[1], 1), None, spectral, timeline, False
+    )
     assert torch.equal(tracked[..., BINS:], draft[..., BINS:])
     ours, theirs = (torch.complex(*x[0, 20:, :, : BINS - 5].unbind(1)) for x in (tracked, true))
     turned = ours * (theirs * ours.conj()).sum().sgn()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from modeling_pwgan import VocoderModel
+from modeling_pwgan import PWGanModel, VocoderModel
 from processing.files import locked, staged, write_text
 from processing.mel import MelDefinition, log_mel
 from processing.voice import held_note
@@ -53,6 +53,13 @@ def _check(model: VocoderModel, name: str, ours: np.ndarray, theirs: np.ndarray)
     return f"{error:.3g}{unit} from torch"
 
 
+def _tile_frames(model: VocoderModel) -> int:
+    """The residual stack needs more cache in ONNX Runtime than in torch."""
+    if model.uses_f0:
+        return HARMONIC_TILE_FRAMES
+    return model.tile_frames // 2 if isinstance(model, PWGanModel) else model.tile_frames
+
+
 def write_graphs(model: VocoderModel, folder: Path) -> dict[str, str]:
     """Returns a line about each file."""
     config, definition, digest = model.config, MelDefinition.of(model.config), hashlib.sha256()
@@ -67,7 +74,7 @@ def write_graphs(model: VocoderModel, folder: Path) -> dict[str, str]:
         "uses_f0": model.uses_f0,
         "uses_noise": model.uses_noise,
         "latency": model.lag if model.can_stream else None,
-        "tile_frames": HARMONIC_TILE_FRAMES if model.uses_f0 else model.tile_frames,
+        "tile_frames": _tile_frames(model),
         "streaming_file": STREAMING if model.can_stream else None,
     }
     mel = log_mel(

@@ -37,6 +37,7 @@ def choose_providers(device: str | None, available: list[str]) -> list[Any]:
 def open_session(path: Path, providers: list[Any], threads: int | None = None) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads or 0, 3
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # as traced, which frees tensors early
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
     contents = path.read_bytes()  # a graph loaded from bytes cannot make the runtime read other files
     try:
@@ -126,8 +127,19 @@ class OnnxVocoder:
         """Take [frames, mels] chunks or (mel, f0) pairs; yield pieces that join to the whole clip's waveform."""
         if self._streaming is None:
             raise ValueError(f"{self.path}: streaming needs the same export's streaming graph beside it")
-        pairs = (chunk if isinstance(chunk, tuple) else (chunk, None) for chunk in chunks)
-        return self._pieces((tile for mel, f0 in pairs for tile in self._tiles(*self._checked(mel, f0, None))), seed)
+        return self._pieces((tile for mel, f0 in self._gathered(chunks) for tile in self._tiles(mel, f0, None)), seed)
+
+    def _gathered(self, chunks: Iterable[Any]) -> Iterator[tuple[np.ndarray, ...]]:
+        """Join short chunks as the torch model's `stream` does, for the same latency."""
+        fewest, held = self.about["latency"] // (4 * self.definition.hop_length), list[tuple[np.ndarray, ...]]()
+        for chunk in chunks:
+            mel, f0, _ = self._checked(*(chunk if isinstance(chunk, tuple) else (chunk, None)), None)
+            held.append((mel.copy(), np.zeros(len(mel)) if f0 is None else f0.copy()))  # callers reuse their buffers
+            if sum(len(mel) for mel, _ in held) >= fewest:
+                yield tuple(map(np.concatenate, zip(*held, strict=True)))
+                held.clear()
+        if held:
+            yield tuple(map(np.concatenate, zip(*held, strict=True)))
 
     def __call__(
         self, mel: np.ndarray, f0: np.ndarray | None = None, noise: np.ndarray | None = None, seed: int | None = None

@@ -95,7 +95,7 @@ class TrainConfig:
     avoid_silence: bool = False
     weight_by_length: bool = False  # draw clips by duration, not once each per epoch
     mixed_precision: Literal["auto", "no", "bf16", "fp16"] = "auto"
-    gpu_kernels: bool = False
+    gpu_kernels: bool = True
     num_workers: int = 0
     discriminator_start: int = 0  # the discriminator trains on the steps after this one, counted from 0
     log_every: int = 50

@@ -28,6 +28,7 @@ from ..model_folder import (
 from ..settings import flattened, merged, typed_options
 from .clips import DataSource
 from .config import TrainConfig, build_config, read_preset
+from .replay import Replays
 from .state import State, make_network
 
 PRESET_OF_FAMILY = {"pwgan": "opencpop", "hifigan": "hifigan_v1", "melgan": "mb_melgan"}
@@ -212,6 +213,9 @@ def build_state(
     if start_from != "scratch":
         generator.load_state_dict(load_model(start_from).state_dict())
     network = make_network(generator, config.generator_optimizer, config.weight_norm, device)
-    if config.gpu_kernels:
-        generator.use_gpu_kernels()
-    return State(config, accelerator, network, discriminator)
+    generator.use_gpu_kernels(config.gpu_kernels)
+    # The other generators' steps are not bound by launches, and a loss scaler decides on the host.
+    replayed = (
+        config.gpu_kernels and device.type == "cuda" and config.architecture == "pwgan" and not accelerator.scaler
+    )
+    return State(config, accelerator, network, discriminator, Replays() if replayed else None)

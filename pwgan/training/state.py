@@ -12,6 +12,7 @@ from modeling_pwgan import Discriminator
 from modeling_pwgan.spectral import Spectral
 
 from .config import OptimizerConfig, TrainConfig
+from .replay import Replays
 
 WEIGHTED_LAYERS = nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.Linear
 
@@ -30,6 +31,7 @@ class State:
     accelerator: Accelerator
     generator: Network
     discriminator: Network | None
+    replays: Replays | None = None
     step: int = 0  # steps taken
     progress: float = 0.0  # the share of the run that is done, by steps or by time
 

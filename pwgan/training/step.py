@@ -1,6 +1,7 @@
 """One training step: the generator's update, then the discriminator's."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -122,19 +123,35 @@ def _average_gradients(state: State, weights: list[Tensor]) -> None:
         weight.grad = None if weight.grad is None else gradient.view_as(weight)
 
 
+def accumulate(
+    state: State, network: Network, terms_of: Callable[[State, Example], Terms], examples: Sequence[Example]
+) -> Terms:
+    """Leave the examples' mean gradient on the network's weights, and return their mean terms."""
+
+    def run(tensors: Sequence[Tensor]) -> Terms:
+        for other in state.networks.values():
+            other.module.requires_grad_(other is network)
+        sums = dict[str, Tensor]()
+        for *batch, noise, first_phase in itertools.batched(tensors, len(tensors) // len(examples)):
+            terms = terms_of(state, Example(Batch(*batch), noise, first_phase))
+            total = torch.stack([term * getattr(state.config.loss, name, 1.0) for name, term in terms.items()]).sum()
+            state.accelerator.backward(total / len(examples))
+            for name, term in (terms | {"total": total}).items():
+                sums[name] = sums.get(name, 0) + term.detach() / len(examples)
+        return sums
+
+    tensors = [tensor for batch, *draws in examples for tensor in (*batch, *draws)]
+    if state.replays is None:
+        return run(tensors)
+    return state.replays.run((terms_of, state.adversarial), run, tensors, list(network.module.parameters()))
+
+
 def update(
     state: State, network: Network, terms_of: Callable[[State, Example], Terms], examples: Sequence[Example]
 ) -> dict[str, float] | None:
     """Accumulate, clip and step. Returns the terms, or None without stepping if anything is not finite."""
-    accelerator, weights, sums = state.accelerator, list(network.module.parameters()), dict[str, Tensor]()
-    for other in state.networks.values():
-        other.module.requires_grad_(other is network)
-    for example in examples:
-        terms = terms_of(state, example)
-        total = torch.stack([term * getattr(state.config.loss, name, 1.0) for name, term in terms.items()]).sum()
-        accelerator.backward(total / len(examples))
-        for name, term in (terms | {"total": total}).items():
-            sums[name] = sums.get(name, 0) + term.detach() / len(examples)
+    accelerator, weights = state.accelerator, list(network.module.parameters())
+    sums = accumulate(state, network, terms_of, examples)
     values = torch.stack(list(sums.values()))
     if accelerator.num_processes > 1:
         _average_gradients(state, weights)
