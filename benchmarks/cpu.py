@@ -241,7 +241,7 @@ def main():
         "-o", "--output", type=Path, required=True, help="rows measured earlier stay, unless measured again"
     )
     parser.add_argument("--only", default="", help="a regular expression for the work and its interface")
-    parser.add_argument("--seconds", type=float, nargs="+", default=[0.5, 7, 300])
+    parser.add_argument("--seconds", type=float, nargs="+", default=[0.5, 7.0, 300.0])
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument(
         "--budget", type=float, default=600, help="skip a measurement that would take more seconds than this"

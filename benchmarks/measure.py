@@ -28,7 +28,7 @@ def _first_run(work):
     }
 
 
-def race(works, seconds=1.5):
+def race(works, seconds=6):
     """Each work's best time. They take turns, so that a busy moment on the machine hits all alike."""
     results = {name: _first_run(work) for name, work in works.items()}
     spent = sum(result["seconds"] for result in results.values())

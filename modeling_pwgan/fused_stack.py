@@ -19,8 +19,12 @@ TILE, WARPS = 64, 4  # samples and warps of one program
 WEIGHT_PROGRAMS = 264  # two for each multiprocessor of an H100
 
 
-def _padded(channels: int) -> int:
-    return max(16, triton.next_power_of_2(channels))
+def _widths(stack: ResidualStack) -> tuple[int, int, int]:
+    """Residual, gate and skip channels, padded to one size: Triton 3.6 compiles some mixed sizes wrongly for Hopper."""
+    width = max(
+        16, triton.next_power_of_2(max(stack.conv.in_channels, stack.out.in_features, stack.hidden.in_features))
+    )
+    return width, width, width
 
 
 def _warps(*widths: int) -> int:
@@ -29,14 +33,12 @@ def _warps(*widths: int) -> int:
 
 
 def supports(stack: ResidualStack, conditioning: Conditioning, hop: int) -> bool:
-    basis, widths = conditioning.basis, (stack.conv.in_channels, stack.out.in_features, stack.hidden.in_features)
+    basis, widths = conditioning.basis, _widths(stack)
     if basis is None or stack.taps != 3 or (stack.training and stack.dropout) or max(widths) > MAX_CHANNELS:
         return False
     if -(-TILE // hop) + basis.shape[2] >= BAND:
         return False
-    return bool(stack.fused) or matches(
-        basis.device, tuple(map(_padded, widths)), stack.causal, torch.is_grad_enabled()
-    )
+    return bool(stack.fused) or matches(basis.device, widths, stack.causal, torch.is_grad_enabled())
 
 
 def _fit(weight: Tensor, *sizes: int) -> Tensor:
@@ -48,7 +50,7 @@ def _fit(weight: Tensor, *sizes: int) -> Tensor:
 def _weights(stack: ResidualStack) -> tuple[Tensor, ...]:
     """Input-major weights, padded with zeros to the kernels' channel counts."""
     count, half = len(stack.dilations), stack.out.in_features
-    c, g, s = _padded(stack.conv.in_channels), _padded(half), _padded(stack.hidden.in_features)
+    c, g, s = _widths(stack)
     conv = stack.conv.weight
     conv_bias = conv.new_zeros(count * 2 * half) if stack.conv.bias is None else stack.conv.bias
     out_bias = conv.new_zeros(stack.out.out_features) if stack.out.bias is None else stack.out.bias

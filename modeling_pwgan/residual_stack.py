@@ -101,7 +101,7 @@ class ResidualStack(nn.Module):
             x = timeline.align(x, lag)
         else:
             wide, x = timeline.around(x, left, right)
-        if torch.jit.is_tracing():  # ONNX Runtime would change the layout before and after each convolution
+        if torch.jit.is_tracing() and not timeline.is_whole:  # in cache, faster than ONNX Runtime's changes of layout
             taps = side_by_side(wide, self.taps, weights.dilation)
             z = gate(*(condition(convolve(taps, half.matrix), half.aux) for half in weights.halves))
         else:

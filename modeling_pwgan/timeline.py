@@ -149,7 +149,8 @@ class Stream(Timeline):
             steps = torch.arange(x.shape[1], device=x.device)[:, None] + self.position * rate
             self._room[rate] = (steps + 1).float(), (self.clip_frames * rate - steps).float()
         (before, after), late = self._room[rate], self.lag * rate // self.hop
-        return x * torch.minimum(before - late, after + late).clamp(0, 1).to(x.dtype)
+        inside = torch.minimum(before - late, after + late).clamp(0.0, 1.0)
+        return x * (inside if inside.dtype == x.dtype else inside.to(x.dtype))  # ONNX Runtime trips on an idle cast
 
     def pad(self, x: Tensor, left: int, right: int, edge: Edge = "zeros") -> Tensor:
         wide = self.with_past(self._silenced(x) if edge == "zeros" else x, left + right)

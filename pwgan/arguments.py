@@ -147,7 +147,9 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", type=place, action="append", help=f"{MODEL_HELP}; repeat it to compare")
     parser.add_argument("--seconds", type=float, default=10.0, help="scored from each clip's start (default: 10)")
     parser.add_argument("--seeds", type=count, default=1, help="noise seeds to average over (default: 1)")
-    parser.add_argument("--smooth", choices=("median", "rate", "cepstrum", "gaussian"), help="smooth the mels first")
+    parser.add_argument(
+        "--smooth", choices=("median", "rate", "cepstrum", "bands", "rank", "gaussian"), help="smooth the mels first"
+    )
     parser.add_argument("--no-notes", action="store_true", help="skip the held-note checks")
     _engine_flags(parser)
 

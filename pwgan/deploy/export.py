@@ -25,6 +25,7 @@ QUANTISED = {WHOLE: "model_quantized.onnx", STREAMING: "model_streaming_quantize
 MARKER = ".exported"
 MAX_ERROR, MAX_HARMONIC_DB, CHECK_HZ = 1e-4, -60.0, 220.0
 HARMONIC_TILE_FRAMES = 1024
+WHOLE_SAMPLES = 1 << 18  # up to here the whole-clip graph is the faster, unless there is a residual stack
 
 
 def _traced(model: VocoderModel, **options: bool) -> onnx.ModelProto:
@@ -75,6 +76,7 @@ def write_graphs(model: VocoderModel, folder: Path) -> dict[str, str]:
         "uses_noise": model.uses_noise,
         "latency": model.lag if model.can_stream else None,
         "tile_frames": _tile_frames(model),
+        "whole_frames": 0 if getattr(model, "stack", None) else WHOLE_SAMPLES // config.hop_length,
         "streaming_file": STREAMING if model.can_stream else None,
     }
     mel = log_mel(

@@ -50,7 +50,7 @@ def read_calibration(data: Path, definition: MelDefinition) -> list[np.ndarray]:
 
 
 class Graph:
-    """A float graph without its optional inputs, which Optimum cannot quantise. Layers go by their weights' names."""
+    """A float graph without its optional inputs, which Optimum cannot quantise. Layers go by their weights' values."""
 
     def __init__(self, source: Path, folder: Path) -> None:
         from optimum.onnxruntime import ORTQuantizer
@@ -60,11 +60,15 @@ class Graph:
         self.about = json.loads({entry.key: entry.value for entry in model.metadata_props}[METADATA_KEY])
         graphs.require_inputs(model.graph)
         onnx.save(model := onnx.shape_inference.infer_shapes(model), self.path)
-        sizes = {tensor.name: np.prod(tensor.dims) for tensor in model.graph.initializer}
+        large = {  # sorted, since the two graphs may lay one layer out differently
+            tensor.name: graphs.digest(np.sort(onnx.numpy_helper.to_array(tensor), axis=None).tobytes())
+            for tensor in model.graph.initializer
+            if np.prod(tensor.dims) >= MIN_WEIGHTS
+        }
         self.layers: dict[str, list[onnx.NodeProto]] = {}
         for node in model.graph.node:
-            if node.op_type in ("MatMul", "Conv") and sizes.get(weight := node.input[1], 0) >= MIN_WEIGHTS:
-                self.layers.setdefault(weight, []).append(node)
+            if node.op_type in ("MatMul", "Conv") and node.input[1] in large:
+                self.layers.setdefault(large[node.input[1]], []).append(node)
         # A matrix used more than once, or after an Exp, is a filter bank. Eight bits cannot span linear magnitudes.
         linear = {node.output[0] for node in model.graph.node if node.op_type == "Exp"}
         self.layers = {

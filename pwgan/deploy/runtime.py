@@ -146,7 +146,8 @@ class OnnxVocoder:
     ) -> np.ndarray:
         """Raw log-mel [frames, mels] -> [frames * hop]. A seed gives the noise that it gives in torch."""
         clip, wave, done = self._checked(mel, f0, noise), np.empty(len(mel) * self.definition.hop_length, np.float32), 0
-        is_short = len(mel) <= self.tile_frames + 4 * (self.about["latency"] or 0) // self.definition.hop_length
+        flush = (self.about["latency"] or 0) // self.definition.hop_length
+        is_short = len(mel) <= max(self.tile_frames + 4 * flush, self.about.get("whole_frames", 0))
         if len(mel) and not self.about["streaming"] and (is_short or self._streaming is None):
             return self.session.run(None, self._feed(clip, np.random.default_rng(seed)))[0][0]
         for piece in self._pieces(self._tiles(*clip), seed) if len(mel) else ():

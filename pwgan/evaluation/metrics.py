@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.fft
 import scipy.ndimage
+import scipy.signal
 
 from processing.audio import resample
 from processing.mel import MelDefinition, log_mel
@@ -100,4 +101,10 @@ def smooth_mel(mel: np.ndarray, kind: str) -> np.ndarray:
         return scipy.fft.idct(
             scipy.fft.dct(mel, norm="ortho")[:, : mel.shape[1] * 3 // 4], n=mel.shape[1], norm="ortho"
         )
+    if kind == "bands":  # resampled to three quarters as many, and back
+        fewer = scipy.signal.resample_poly(mel, 3, 4, axis=1, padtype="edge")
+        return scipy.signal.resample_poly(fewer, 4, 3, axis=1, padtype="edge")[:, : mel.shape[1]]
+    if kind == "rank":  # the weaker half of the clip's principal components dropped
+        axes = np.linalg.svd(mel - (mean := mel.mean(0)), full_matrices=False).Vh[: mel.shape[1] // 2]
+        return (mel - mean) @ axes.T @ axes + mean
     return scipy.ndimage.gaussian_filter(mel, (1.0, 0.5), mode="nearest")
