@@ -19,7 +19,9 @@ type Render = Callable[[Tensor, Tensor | None, Tensor, Timeline], Tensor]
 class ClipGraph:
     """One captured chunk of a stream. It serves every clip that fits in it together with the stream's lag."""
 
-    def __init__(self, render: Render, like: Tensor, frames: int, hop: int, with_f0: bool, pool: Any) -> None:
+    def __init__(
+        self, render: Render, like: Tensor, frames: int, hop: int, with_f0: bool, pool: tuple[Any, Any]
+    ) -> None:
         self.mel = like.new_zeros(len(like), frames, like.shape[2])
         self.f0 = like.new_zeros(len(like), frames) if with_f0 else None
         self.noise = like.new_zeros(len(like), frames * hop)

@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ FRAMES, TOLERANCE = 3, 0.02
 
 def errors(device: torch.device, widths: tuple[int, int, int], causal: bool, backward: bool) -> list[float]:
     """How far the kernels' output, and each gradient, is from the plain path's on two layers of these widths."""
-    sizes = {"residual_channels": widths[0], "gate_channels": 2 * widths[1], "skip_channels": widths[2]}
+    sizes: dict[str, Any] = {"residual_channels": widths[0], "gate_channels": 2 * widths[1], "skip_channels": widths[2]}
     config, source = PWGanConfig(layers=2, stacks=1, use_causal_conv=causal, **sizes), torch.Generator().manual_seed(0)
 
     def draw(*shape: int) -> Tensor:

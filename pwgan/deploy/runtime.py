@@ -133,7 +133,8 @@ class OnnxVocoder:
         """Join short chunks as the torch model's `stream` does, for the same latency."""
         fewest, held = self.about["latency"] // (4 * self.definition.hop_length), list[tuple[np.ndarray, ...]]()
         for chunk in chunks:
-            mel, f0, _ = self._checked(*(chunk if isinstance(chunk, tuple) else (chunk, None)), None)
+            mel, f0 = chunk if isinstance(chunk, tuple) else (chunk, None)
+            mel, f0, _ = self._checked(mel, f0, None)
             held.append((mel.copy(), np.zeros(len(mel)) if f0 is None else f0.copy()))  # callers reuse their buffers
             if sum(len(mel) for mel, _ in held) >= fewest:
                 yield tuple(map(np.concatenate, zip(*held, strict=True)))
