@@ -27,7 +27,7 @@ from .measure import available_mb, race
 from .report import write_report
 
 MEL, STREAM_FRAMES = MelDefinition(), 9  # 48 ms
-TRAINING_BATCH = 2  # at the recipe's 8, the peer needs more memory than most machines have
+TRAINING_BATCH = 4  # at the recipe's 8, the peer needs more memory than most machines have
 PRESETS = ("opencpop", "hifigan_v1", "hifigan_v2", "hifigan_v3", "mb_melgan", "style_melgan", "vocos")
 PEER_COMMAND = """
 import sys, numpy, soundfile, torch

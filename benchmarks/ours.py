@@ -5,7 +5,7 @@ import torch
 from modeling_pwgan import FAMILIES
 from pwgan.training.augmentation import Batch
 from pwgan.training.config import build_config, read_preset
-from pwgan.training.loop import make_accelerator
+from pwgan.training.loop import keep_freed_memory, make_accelerator
 from pwgan.training.planning import build_state, new_model_config
 from pwgan.training.step import train_step
 
@@ -19,6 +19,7 @@ def generator(preset):
 def training_step(device, batch=8, frames=199, adversarial=True):
     config = build_config(read_preset("opencpop"), {"batch_size": batch})
     state = build_state(config, new_model_config(config), make_accelerator(config, cpu=device == "cpu"))
+    keep_freed_memory()  # as the trainer does; the peer gains from it too
     state.step = config.discriminator_start + adversarial
     mel, real = torch.randn(batch, frames + 4, 80, device=device), torch.randn(batch, frames * 128, device=device) / 10
 

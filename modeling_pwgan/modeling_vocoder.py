@@ -228,7 +228,11 @@ class VocoderModel(StrictModel):
                 return replayed
         timeline = Timeline(hop)
         timeline.f0_has_gaps = gaps
-        return self.render(mel, f0, noise, timeline)
+        if torch.is_grad_enabled():
+            return self.render(mel, f0, noise, timeline)
+        with torch.inference_mode():  # as for a stream's chunks
+            wave = self.render(mel, f0, noise, timeline)
+        return wave.clone()
 
     def _render_masked(
         self, mel: Tensor, mask: Tensor, f0: Tensor | None, noise: Tensor | None, seed: int | None
