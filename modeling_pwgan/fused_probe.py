@@ -1,4 +1,4 @@
-"""Tries the residual stack's kernels on the device at hand, since Triton can compile some shapes wrongly."""
+"""Tries the residual stack's kernels on the device at hand, since a size that is right in the interpreter can fail there."""
 
 import functools
 import warnings
