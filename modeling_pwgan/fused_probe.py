@@ -1,4 +1,4 @@
-"""Tries the residual stack's kernels on the device at hand, since a size that is right in the interpreter can fail there."""
+"""Tries the residual stack's kernels on the device at hand, since the interpreter misses some faults."""
 
 import functools
 import warnings

@@ -20,7 +20,7 @@ WEIGHT_PROGRAMS = 264  # two for each multiprocessor of an H100
 
 
 def _widths(stack: ResidualStack) -> tuple[int, int, int]:
-    """Residual, gate and skip channels, padded to one size: 64, 64 and 32 came out wrong on an H200 under Triton 3.6."""
+    """Residual, gate and skip channels, padded to one size: 64, 64 and 32 came out wrong on an H200."""
     width = max(
         16, triton.next_power_of_2(max(stack.conv.in_channels, stack.out.in_features, stack.hidden.in_features))
     )
