@@ -232,7 +232,9 @@ def measure(bench, only, lengths, budget):
                     yield {"work": work, "interface": interface, "against": against} | row
     for work, interface, against, seconds, make in bench.once():
         if re.search(only, f"{work} {interface}"):
-            yield {"work": work, "interface": interface, "against": against, "audio_seconds": seconds} | race(make())
+            yield {"work": work, "interface": interface, "against": against, "audio_seconds": seconds} | race(
+                make(), warm=True
+            )
 
 
 def main():

@@ -28,11 +28,14 @@ def _first_run(work):
     }
 
 
-def race(works, seconds=6):
-    """Each work's best time. They take turns, so that a busy moment on the machine hits all alike."""
+def race(works, seconds=6, warm=False):
+    """Each work's best time. They take turns, so that a busy moment on the machine hits all alike.
+
+    Slow work runs once, or twice if it must be `warm`.
+    """
     results = {name: _first_run(work) for name, work in works.items()}
     spent = sum(result["seconds"] for result in results.values())
-    for _ in range(0 if spent > 25 else max(2, min(50, int(seconds / spent)))):
+    for _ in range(int(warm) if spent > 25 else max(2, min(50, int(seconds / spent)))):
         for name, work in works.items():
             began = time.perf_counter()
             work()
