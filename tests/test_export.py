@@ -2,6 +2,7 @@ import re
 import zipfile
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -98,6 +99,17 @@ def test_int8_is_half_the_size_and_keeps_a_note_and_its_tail_clean(exported):
     assert int8[-3000:].std() == pytest.approx(exact[-3000:].std(), rel=0.1)
     streamed = OnnxVocoder(exported / "model_streaming_quantized.onnx")(mel, seed=0)
     assert MEL.distance_db(mel, log_mel(streamed, MEL)) < MEL.distance_db(mel, log_mel(exact, MEL)) + 0.1
+
+
+def test_int8_cannot_saturate_on_any_processor(exported):
+    weights = onnx.load(path := exported / "model_quantized.onnx").graph.initializer
+    most = max(
+        np.abs(onnx.numpy_helper.to_array(one)).max() for one in weights if one.data_type == onnx.TensorProto.INT8
+    )
+    assert 0 < 2 * 255 * int(most) < 2**15  # two products share a 16-bit sum
+    mel, noise = PHRASE_MEL[:100].numpy(), np.random.default_rng(0).standard_normal(12800, np.float32)
+    (plain,) = onnxruntime.InferenceSession(path).run(None, {"input_features": mel[None], "noise": noise[None]})
+    assert MEL.distance_db(log_mel(OnnxVocoder(path)(mel, noise=noise), MEL), log_mel(plain[0], MEL)) < 0.2
 
 
 def test_a_failed_check_or_gate_replaces_nothing(recordings, tmp_path, monkeypatch, capsys):

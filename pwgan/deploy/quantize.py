@@ -116,6 +116,7 @@ class Graph:
             activations_dtype=QuantType.QUInt8,
             weights_dtype=QuantType.QInt8,
             per_channel=True,
+            reduce_range=True,  # 7-bit weights: x86 processors without VNNI saturate on sums of 8-bit ones
             nodes_to_quantize=[node.name for node, _ in nodes],
             operators_to_quantize=["MatMul", "Conv"],
         )

@@ -39,6 +39,7 @@ def open_session(path: Path, providers: list[Any], threads: int | None = None) -
     options.intra_op_num_threads, options.log_severity_level = threads or 0, 3
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # as traced, which frees tensors early
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    options.add_session_config_entry("session.x64quantprecision", "1")  # full-range int8 weights never saturate
     contents = path.read_bytes()  # a graph loaded from bytes cannot make the runtime read other files
     try:
         return onnxruntime.InferenceSession(contents, options, providers=providers)
