@@ -2,7 +2,6 @@ import re
 import zipfile
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 import torch
@@ -10,6 +9,8 @@ import yaml
 from helpers import DATA, PHRASE, PHRASE_MEL, TINY, decibels, pwgan, python, read_wav, snapshot, sung, tiny, write_wav
 
 pytest.importorskip("optimum", reason="needs the export extra")
+
+import onnx
 
 from processing.mel import MelDefinition, log_mel
 from processing.voice import held_note
