@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .timeline import Edge, Timeline
+from .toom_cook import convolve_by_points, saves_time
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available()
 GRADIENT_BLOCK_STEPS = 2048
@@ -35,6 +36,8 @@ def _suits_onednn(x: Tensor) -> bool:
 
 
 def _onednn(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, groups: int, padding: int = 0) -> Tensor:
+    if saves_time(x, kernel):
+        return convolve_by_points(x, kernel, bias, dilation, padding)
     return _as_signal(torch.mkldnn_convolution(_as_image(x), kernel, bias, (0, padding), (1, 1), (1, dilation), groups))
 
 
@@ -43,13 +46,13 @@ class _OneDnnWithGradients(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, groups: int) -> Tensor:
-        ctx.save_for_backward(x, kernel)
-        ctx.options = dilation, groups
+        ctx.save_for_backward(x if any(ctx.needs_input_grad[1:3]) else None, kernel)
+        ctx.options = x.shape, dilation, groups
         return _onednn(x, kernel, bias, dilation, groups).detach()  # no longer a view, so it may be changed in place
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Any:
-        (x, kernel), (dilation, groups), (needs_x, needs_kernel, needs_bias, *_) = (
+        (x, kernel), (shape, dilation, groups), (needs_x, needs_kernel, needs_bias, *_) = (
             ctx.saved_tensors,
             ctx.options,
             ctx.needs_input_grad,
@@ -62,6 +65,7 @@ class _OneDnnWithGradients(torch.autograd.Function):
                 _as_image(dy), _as_image(x), kernel, kernel.shape[:1], *layout, wanted
             )
 
+        x = dy.new_empty(shape) if x is None else x  # its own gradient needs only its shape
         dy, spare, dkernel, dbias = dy.contiguous(), x.shape[1] - dy.shape[1], None, None
         if needs_kernel or needs_bias:
             starts = range(0, dy.shape[1], size := GRADIENT_BLOCK_STEPS)

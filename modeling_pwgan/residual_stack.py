@@ -2,12 +2,11 @@
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from .conditioning import Adder, Conditioning, Upsampler
 from .configuration_pwgan import PWGanConfig
@@ -36,11 +35,30 @@ class LayerWeights(NamedTuple):
 
 def gate(a: Tensor, b: Tensor) -> Tensor:
     """tanh(a / 2) / 2 times the sigmoid of b. Overwrites both."""
+    if a.requires_grad and not torch.jit.is_tracing():
+        return _LeanGate.apply(a, b)
     # That is sigmoid(a) - 1/2, and torch's tanh is ten times slower than its sigmoid on AMD processors.
     first = a.float().sigmoid_()  # 16 bits are too coarse for the difference
-    if a.requires_grad or torch.jit.is_tracing():
+    if torch.jit.is_tracing():
         return (first - 0.5).to(b.dtype) * b.sigmoid_()
     return first.sub_(0.5).to(b.dtype).mul_(b.sigmoid_())
+
+
+class _LeanGate(torch.autograd.Function):
+    """Keeps one tensor besides its result, where autograd would keep three."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        z = gate(a.detach(), sigmoid := b.detach())
+        ctx.save_for_backward(z, sigmoid)
+        return z
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, dz: Tensor) -> tuple[Tensor, Tensor]:
+        z, sigmoid = ctx.saved_tensors
+        da = (z / sigmoid).nan_to_num_(0.0).mul_(z).sub_(sigmoid, alpha=0.25).mul_(dz).neg_()
+        return da, torch.addcmul(z, z, sigmoid, value=-1).mul_(dz)
 
 
 class ResidualStack(nn.Module):
@@ -125,13 +143,11 @@ class ResidualStack(nn.Module):
         if kernels and kernels.supports(self, conditioning, timeline.hop):
             return kernels.run_layers(self, signal, conditioning, timeline)
         x = self.first(signal)
-        if not (x.is_cpu and x.requires_grad and len(x) > 1):
+        if not (x.is_cpu and self.training and timeline.is_whole and len(x) > 1):
             return self._run_layers(x, conditioning, timeline)
-        # Training on a CPU: one crop at a time, recomputed for the backward pass, is both smaller and faster.
-        timeline.once(self, self._layer_weights)
         rows = [Conditioning(features, conditioning.basis) for features in conditioning.features.split(1)]
-        crops = zip(x.split(1), rows, strict=True)
-        return torch.cat([checkpoint(self._run_layers, *crop, timeline, use_reentrant=False) for crop in crops])
+        # One crop's signals are small enough for the allocator to reuse.
+        return torch.cat([self._run_layers(*crop, timeline) for crop in zip(x.split(1), rows, strict=True)])
 
     def forward(self, signal: Tensor, mel: Tensor, timeline: Timeline) -> Tensor:
         """`signal` [batch, samples, inputs] and normalised `mel`, at the same lag -> [batch, samples, 1]."""

@@ -1,0 +1,55 @@
+"""The tuned CPU paths against torch's own operations in float64."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import decibels, sung, tiny
+from hypothesis import given
+from hypothesis import strategies as st
+
+from modeling_pwgan import toom_cook
+from modeling_pwgan.layers import as_kernel, convolve
+from modeling_pwgan.residual_stack import gate
+
+
+def reference(x, weight, bias, dilation, padding=0):
+    return F.conv1d(x.double().mT, weight.double(), bias.double(), 1, padding, dilation).mT
+
+
+@given(
+    st.sampled_from(toom_cook.TAPS), st.sampled_from([1, 3, 27]), st.integers(1, 3), st.integers(1, 4000), st.booleans()
+)
+def test_convolution_by_points(taps, dilation, batch, steps, padded):
+    torch.manual_seed(0)
+    padding = taps // 2 * dilation * padded
+    x = torch.randn(batch, steps + (taps - 1) * dilation - 2 * padding, 5)
+    weight, bias = torch.randn(6, 5, taps), torch.randn(6)
+    result = toom_cook.convolve_by_points(x, as_kernel(weight), bias, dilation, padding)
+    torch.testing.assert_close(result.double(), reference(x, weight, bias, dilation, padding), atol=1e-4, rtol=0)
+
+
+def test_a_wide_generator_sounds_the_same_by_points(monkeypatch):
+    model, mel, waves = tiny("hifigan", channels=256), sung(150)[0], []
+    for model.tile_frames, enabled in ((256, False), (256, True), (80, True)):
+        monkeypatch.setattr(toom_cook, "BLAS_KEEPS_PACE", enabled)
+        waves.append(model(mel))
+    assert all(-140 < decibels(wave, waves[0]) < -90 for wave in waves[1:])
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_convolution_gradients(frozen):
+    torch.manual_seed(0)
+    x, weight, bias = torch.randn(2, 5000, 8), torch.randn(4, 8, 3), torch.randn(4)
+    inputs = [tensor.requires_grad_() for tensor in ([x] if frozen else [x, weight, bias])]
+    results = convolve(x, as_kernel(weight), bias, 2), reference(x, weight, bias, 2).float()
+    seed = torch.randn_like(results[0])
+    for ours, theirs in zip(*(torch.autograd.grad(y, inputs, seed) for y in results), strict=True):
+        assert decibels(ours, theirs) < -100
+
+
+def test_the_gate_has_the_right_gradients_even_when_saturated():
+    values = torch.tensor([-200, -95, -20, -3, -0.5, 0, 0.1, 2, 20, 200])
+    inputs = [grid.clone().requires_grad_() for grid in torch.meshgrid(values, values, indexing="ij")]
+    a, b = (one.double() for one in inputs)
+    results = gate(*(one.clone() for one in inputs)), ((a / 2).tanh() / 2 * b.sigmoid()).float()
+    torch.testing.assert_close(*([y, *torch.autograd.grad(y.sum(), inputs)] for y in results), atol=1e-6, rtol=0)
