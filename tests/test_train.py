@@ -36,6 +36,7 @@ from pwgan.training.augmentation import make_batch
 from pwgan.training.clips import DataSource, load_data
 from pwgan.training.config import OptimizerConfig, build_config, learning_rate, read_preset, read_settings
 from pwgan.training.crops import CropSampler
+from pwgan.training.muon import Muon
 
 NOISE, SINGING = tiny_training("noise", "opencpop"), tiny_training("harmonic", "singing")
 
@@ -135,6 +136,21 @@ def test_a_time_limit_drives_the_schedule(recordings, tmp_path):
     )
     rates = curve(tmp_path, "generator/learning_rate")
     assert rates[0] == pytest.approx(3e-3) and rates[-1] < rates[0] / 2
+
+
+def test_muon_steps_as_torchs_does():
+    torch.manual_seed(0)
+    first = [torch.randn(shape) for shape in ((16, 40), (40, 16), (16, 40))]
+    ours, theirs = ([weight.clone() for weight in first] for _ in "ab")
+    optimizers = Muon(ours, 0.1), torch.optim.Muon(theirs, 1e-3, 0.1, 0.9, adjust_lr_fn="match_rms_adamw")
+    for _ in range(4):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = other.grad = torch.randn_like(one)
+        for optimizer in optimizers:
+            optimizer.step()
+    for before, one, other in zip(first, ours, theirs, strict=True):
+        assert (one - other).norm() < 0.03 * (other - before).norm()  # bfloat16's rounding
+        torch.testing.assert_close(optimizers[0].state[one], optimizers[1].state[other])
 
 
 def test_schedules():

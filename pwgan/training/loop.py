@@ -66,7 +66,7 @@ def keep_freed_memory() -> None:
     """glibc hands each large tensor back to the system, and faulting it in again costs a fifth of a CPU step."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 29)
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)  # never
         ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)
 
 
@@ -78,7 +78,7 @@ def _own_session(_: int) -> None:
 
 def crop_loader(state: State, data: TrainingData) -> tuple[CropSampler, Iterator[Crops]]:
     config, accelerator, augment = state.config, state.accelerator, state.config.augment
-    fresh_mel = bool(augment.speed or augment.tone or augment.synthetic) and not data.predicted
+    fresh_mel = bool(augment.speed or augment.tone or augment.synthetic or augment.room) and not data.predicted
     sampler = CropSampler(
         data.train, config, config.definition, state.generator.module.config.context_frames, fresh_mel
     )

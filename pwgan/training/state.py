@@ -12,6 +12,7 @@ from modeling_pwgan import Discriminator
 from modeling_pwgan.spectral import Spectral
 
 from .config import OptimizerConfig, TrainConfig
+from .muon import Muon
 from .replay import Replays
 
 WEIGHTED_LAYERS = nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.Linear
@@ -83,8 +84,7 @@ def make_optimizers(module: nn.Module, config: OptimizerConfig) -> list[torch.op
     ]
     if config.kind == "adamw" or not hidden:
         return [torch.optim.AdamW(named.values(), **options)]
-    matrices = [named.pop(name) for name in hidden]
-    muon = torch.optim.Muon(matrices, weight_decay=config.weight_decay, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    muon = Muon([named.pop(name) for name in hidden], config.weight_decay)
     return [muon, torch.optim.AdamW(named.values(), **options)]
 
 
