@@ -8,6 +8,7 @@ from . import __version__
 
 MODEL_HELP = "`default`, a model folder, a Hub id, an export's .onnx file, `griffin-lim` or `world`"
 CORPUS_HELP = "Opencpop, a folder of recordings or a Hugging Face dataset"
+SMOOTHINGS = "median", "rate", "cepstrum", "bands", "rank", "dct", "savgol", "wiener", "median2d", "gaussian"
 QUANTISER_TUNING = (
     "--algo", "--round_type", "--hist_percent", "--batch_size", "--batch_num", "--weight_bits", "--activation_bits",
     "--is_full_quantize", "--bias_correction", "--onnx_format", "--save_model_path", "--model_filename",
@@ -147,9 +148,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", type=place, action="append", help=f"{MODEL_HELP}; repeat it to compare")
     parser.add_argument("--seconds", type=float, default=10.0, help="scored from each clip's start (default: 10)")
     parser.add_argument("--seeds", type=count, default=1, help="noise seeds to average over (default: 1)")
-    parser.add_argument(
-        "--smooth", choices=("median", "rate", "cepstrum", "bands", "rank", "gaussian"), help="smooth the mels first"
-    )
+    parser.add_argument("--smooth", choices=SMOOTHINGS, help="smooth the mels first")
     parser.add_argument("--no-notes", action="store_true", help="skip the held-note checks")
     _engine_flags(parser)
 

@@ -8,6 +8,7 @@ from helpers import PHRASE, SHARED, needs, needs_shared, pwgan, write_wav
 
 from processing.audio import read_audio
 from processing.voice import held_note
+from pwgan.arguments import SMOOTHINGS
 from pwgan.evaluation.metrics import Analysis, compare, smooth_mel, summarise
 from pwgan.evaluation.tracker import track_pitch
 
@@ -104,10 +105,12 @@ def test_the_report_in_a_browser(evaluation, tmp_path):
     assert (first["preferred"], second["preferred"], third["preferred"]) == (first["a"], second["b"], None)
 
 
-@pytest.mark.parametrize("kind", ["median", "rate", "cepstrum", "bands", "rank", "gaussian"])
+@pytest.mark.parametrize("kind", SMOOTHINGS)
 @pytest.mark.parametrize("bins", [80, 77])
 def test_smoothing_loses_detail_and_keeps_shape_and_level(kind, bins):
     mel = np.random.default_rng(0).normal(-3, 0.3, (200, bins)).astype(np.float32)
     smooth = smooth_mel(mel, kind)
     assert smooth.shape == mel.shape and smooth.mean() == pytest.approx(mel.mean(), abs=0.01)
     assert smooth.std() < 0.92 * mel.std()
+    for silence in (np.full((frames, bins), -10, np.float32) for frames in (1, 9)):
+        np.testing.assert_allclose(smooth_mel(silence, kind), silence, atol=0.02)

@@ -107,4 +107,15 @@ def smooth_mel(mel: np.ndarray, kind: str) -> np.ndarray:
     if kind == "rank":  # the weaker half of the clip's principal components dropped
         axes = np.linalg.svd(mel - (mean := mel.mean(0)), full_matrices=False).Vh[: mel.shape[1] // 2]
         return (mel - mean) @ axes.T @ axes + mean
+    if kind == "dct":  # `cepstrum`, and the faster half of the changes over time dropped too
+        kept = scipy.fft.dctn(mel, norm="ortho")[: -(-len(mel) // 2), : mel.shape[1] * 3 // 4]
+        return scipy.fft.idctn(kept, s=mel.shape, norm="ortho")
+    if kind == "savgol":  # parabolas through 5 frames, then through 5 bands
+        fitted = scipy.signal.savgol_filter(mel, 5, 2, axis=0, mode="nearest")
+        return scipy.signal.savgol_filter(fitted, 5, 2, axis=1, mode="nearest")
+    if kind == "wiener":  # detail under 2 dB lost among 3 frames and 3 bands, and stronger detail weakened
+        mean, square = (scipy.ndimage.uniform_filter(mel**power, 3, mode="nearest") for power in (1, 2))
+        return mel - (mel - mean) * 0.01 / np.maximum(square - mean**2, 0.01)
+    if kind == "median2d":  # over 3 frames and 3 bands
+        return scipy.ndimage.median_filter(mel, 3, mode="nearest")
     return scipy.ndimage.gaussian_filter(mel, (1.0, 0.5), mode="nearest")
