@@ -125,9 +125,13 @@ class ResidualStack(nn.Module):
         else:
             halves = ((convolve(wide, half.conv, None, weights.dilation), half.aux) for half in weights.halves)
             z = gate(*itertools.starmap(condition, halves))
-        skip = convolve(z, weights.skip)
-        x = convolve(z, weights.out, weights.out_bias).add_(x, alpha=weights.carry)
-        return x, skip if skips is None else skip.add_(timeline.align(skips, lag))
+        if skips is None:
+            skips = convolve(z, weights.skip)
+        elif timeline.is_whole:  # a new sum in each layer would leave holes between the tensors that autograd keeps
+            skips.add_(convolve(z, weights.skip))
+        else:
+            skips = convolve(z, weights.skip).add_(timeline.align(skips, lag))
+        return convolve(z, weights.out, weights.out_bias).add_(x, alpha=weights.carry), skips
 
     def _run_layers(self, x: Tensor, conditioning: Conditioning, timeline: Timeline) -> Tensor:
         layers = timeline.once(self, self._layer_weights)

@@ -1,11 +1,11 @@
-# The bundled model's second stage, `--from` the result of `bundled`, in two processes.
+# A second stage for smoothed mels: `--from` the result of `bundled`, in two processes.
 preset: bundled
-max_steps: 4000
+max_steps: 3400
 batch_size: 1
 pitch_batch_size: 16
 phase_batch_size: 14
 mixed_precision: "no"
-eval_every: 4000
+eval_every: 3400
 save_every: 500
 generator_optimizer: {learning_rate: 3e-2}  # fine-tuning takes a tenth
 augment: {synthetic: 0.25, room: 0.15, blur: 0.75}
