@@ -1,4 +1,4 @@
-# A second stage for smoothed mels: `--from` the result of `bundled`, in two processes.
+# The bundled model's second stage, for smoothed mels: `--from` the result of `bundled`, in two processes.
 preset: bundled
 max_steps: 8000
 batch_size: 1
