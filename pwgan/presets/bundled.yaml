@@ -1,4 +1,4 @@
-# The bundled model's first stage: `pwgan train --preset bundled --from scratch`, on the recordings that its card lists.
+# The bundled model: `pwgan train --preset bundled --from scratch`, on the recordings that its card lists.
 preset: singing
 max_steps: 10000
 pitch_batch_size: 32

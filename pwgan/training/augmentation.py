@@ -74,40 +74,23 @@ def synthetic_notes(wave: Tensor, spectral: Spectral) -> tuple[Tensor, Tensor]:
     return sung * 10 ** _between(-2.2, -0.5, wave) / sung.std(1, keepdim=True).clamp_min(1e-12), f0
 
 
-def in_a_room(wave: Tensor, share: float, rate: int) -> Tensor:
-    """With reverberation and a background of coloured noise, as home recordings have."""
-    samples, seconds = wave.shape[1], torch.arange(wave.shape[1], device=wave.device) / rate
-
-    def coloured_noise(steepest: float) -> Tensor:
-        hz = torch.fft.rfftfreq(samples, 1 / rate, device=wave.device)
-        slope = (1 + hz / 10 ** _between(2, 3.5, wave)) ** _between(-steepest, 0, wave)
-        return torch.fft.irfft(torch.fft.rfft(torch.randn_like(wave)) * slope, samples)
-
-    echoes = F.normalize(coloured_noise(1) * (-seconds / 10 ** _between(-2.7, -1.1, wave)).exp())
-    spectrum = torch.fft.rfft(wave, 2 * samples) * torch.fft.rfft(echoes, 2 * samples)
-    wet = wave + torch.fft.irfft(spectrum)[:, :samples] * 10 ** _between(-1.5, -0.4, wave)
-    noise = F.normalize(coloured_noise(2)) * wave.norm(dim=1, keepdim=True) * 10 ** _between(-3.5, -1.2, wave)
-    return torch.where(_chosen(share, wave), wet + noise, wave)
-
-
 def blur(mel: Tensor, share: float, to_log10: float) -> Tensor:
     """Cascades of three-tap averages over time and over bands, each row by its own amounts, and a little noise."""
 
-    def towards_neighbours(x: Tensor, amount: Tensor, farthest: Tensor) -> Tensor:
-        slopes = F.pad(x.diff().clamp(-farthest, farthest), (1, 1))
-        return torch.addcmul(x, slopes.diff(), amount / 2)
+    def towards_neighbours(x: Tensor, amount: Tensor) -> Tensor:
+        wide = F.pad(x, (1, 1), mode="replicate")
+        return torch.lerp(x, (wide[..., :-2] + wide[..., 2:]) / 2, amount)
 
     def smooth(x: Tensor, rounds: int, most: float) -> Tensor:
         amount, total = _between(-0.25, most, mel, 3).clamp_min(0), torch.zeros_like(mel[:, :1, :1])
-        farthest = 10 ** _between(-1.2, 1.2, mel, 3) / to_log10  # steeper edges survive
         for _ in range(rounds):
             total += (step := amount * _between(0.5, 1.2, mel, 3))
-            x = towards_neighbours(x, step, farthest)
+            x = towards_neighbours(x, step)
         # A network keeps coarse detail whole and loses the finest, which averages alone do not imitate.
-        return towards_neighbours(x, -total * _between(-1, 1.3, mel, 3).clamp(0, 1), farthest)
+        return towards_neighbours(x, -total * _between(-1, 1.3, mel, 3).clamp(0, 1))
 
-    soft = smooth(smooth(mel, 3, 0.55).mT, 6, 0.6).mT
-    soft = soft + torch.randn_like(mel) * (_between(-0.07, 0.05, mel, 3).clamp_min(0) / to_log10)
+    soft = smooth(smooth(mel, 2, 0.5).mT, 6, 0.6).mT
+    soft = soft + torch.randn_like(mel) * (_between(-0.05, 0.05, mel, 3).clamp_min(0) / to_log10)
     return torch.where(_chosen(share, mel, 3), soft, mel)
 
 
@@ -124,8 +107,6 @@ def make_batch(crops: Crops, config: AugmentConfig, spectral: Spectral, margin: 
         and len(rows := (torch.rand(len(wave)) < config.synthetic).nonzero()[:, 0])
     ):
         wave[rows], f0[rows] = synthetic_notes(wave[rows], spectral)
-    if fresh and config.room:
-        wave = in_a_room(wave, config.room, spectral.sampling_rate)
     own = spectral.log_mel(wave)
     mel = own[:, margin - context : context - margin] if fresh else mel
     if config.blur:

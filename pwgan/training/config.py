@@ -75,7 +75,6 @@ class AugmentConfig:
     speed: float = 0.0
     tone: float = 0.0  # level and spectral tilt
     synthetic: float = 0.0  # the crop's envelope, sung at any pitch
-    room: float = 0.0  # reverberation and background noise
     blur: float = 0.0  # the mel smoothed, as by an acoustic model
 
 

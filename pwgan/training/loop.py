@@ -78,7 +78,7 @@ def _own_session(_: int) -> None:
 
 def crop_loader(state: State, data: TrainingData) -> tuple[CropSampler, Iterator[Crops]]:
     config, accelerator, augment = state.config, state.accelerator, state.config.augment
-    fresh_mel = bool(augment.speed or augment.tone or augment.synthetic or augment.room) and not data.predicted
+    fresh_mel = bool(augment.speed or augment.tone or augment.synthetic) and not data.predicted
     sampler = CropSampler(
         data.train, config, config.definition, state.generator.module.config.context_frames, fresh_mel
     )

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024). torch's own works in bfloat16, which on most CPUs takes longer than the whole step."""
+"""Muon (Jordan et al., 2024). torch's own works in bfloat16, which is very slow on CPUs that lack it."""
 
 from collections import defaultdict
 from collections.abc import Iterable
