@@ -1,5 +1,6 @@
 """Time-major layers that the generators share. Signals are [batch, steps, channels]."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .timeline import Edge, Timeline
-from .toom_cook import convolve_by_points, saves_time
+from .toom_cook import convolve_by_points, graph_by_points, saves_time, saves_time_in_a_graph
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available()
 GRADIENT_BLOCK_STEPS = 2048
@@ -111,10 +112,14 @@ def convolve_padded(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: in
     return convolve(F.pad(x, (0, 0, padding, padding)), kernel, bias, dilation)
 
 
-def side_by_side(x: Tensor, taps: int, dilation: int) -> Tensor:
-    """Each step's taps along the channels, which turns a convolution into a matrix product."""
-    span = (taps - 1) * dilation
-    return torch.cat([x[:, at : at - span or None] for at in range(0, span + 1, dilation)], 2)
+def convolve_as_products(x: Tensor, matrices: list[Tensor], dilation: int, steps: Any) -> Iterable[Tensor]:
+    """For a trace: one clip's unpadded convolution with each [out, taps * in] matrix."""
+    taps = int(matrices[0].shape[1]) // int(x.shape[2])
+    if saves_time_in_a_graph(matrices[0], taps):
+        return graph_by_points(x, matrices, dilation, steps)
+    reads = torch.arange(steps) + torch.arange(taps)[:, None] * dilation
+    side_by_side = x.index_select(1, reads.t().flatten()).reshape(1, -1, taps * int(x.shape[2]))
+    return [convolve(side_by_side, matrix) for matrix in matrices]
 
 
 def convolve_image(x: Tensor, kernel: Tensor, bias: Tensor, dilation: int) -> Tensor:

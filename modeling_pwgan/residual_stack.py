@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from .conditioning import Adder, Conditioning, Upsampler
 from .configuration_pwgan import PWGanConfig
 from .gpu import kernels_for
-from .layers import Dense, as_kernel, convolve, init_xavier, reach, side_by_side
+from .layers import Dense, as_kernel, convolve, convolve_as_products, init_xavier, reach
 from .timeline import Timeline
 
 HALF_ROOT = math.sqrt(0.5)
@@ -112,6 +112,7 @@ class ResidualStack(nn.Module):
         condition: Adder,
         weights: LayerWeights,
         timeline: Timeline,
+        steps: int,
     ) -> tuple[Tensor, Tensor]:
         lag, (left, right) = timeline.lag, reach(self.taps, weights.dilation, self.causal)
         if self.training and self.dropout:
@@ -120,11 +121,10 @@ class ResidualStack(nn.Module):
         else:
             wide, x = timeline.around(x, left, right)
         if torch.jit.is_tracing() and not timeline.is_whole:  # in cache, faster than ONNX Runtime's changes of layout
-            taps = side_by_side(wide, self.taps, weights.dilation)
-            z = gate(*(condition(convolve(taps, half.matrix), half.aux) for half in weights.halves))
+            sums = convolve_as_products(wide, [half.matrix for half in weights.halves], weights.dilation, steps)
         else:
-            halves = ((convolve(wide, half.conv, None, weights.dilation), half.aux) for half in weights.halves)
-            z = gate(*itertools.starmap(condition, halves))
+            sums = (convolve(wide, half.conv, None, weights.dilation) for half in weights.halves)
+        z = gate(*(condition(y, half.aux) for y, half in zip(sums, weights.halves, strict=True)))
         if skips is None:
             skips = convolve(z, weights.skip)
         elif timeline.is_whole:  # a new sum in each layer would leave holes between the tensors that autograd keeps
@@ -137,8 +137,9 @@ class ResidualStack(nn.Module):
         layers = timeline.once(self, self._layer_weights)
         reaches = (timeline.delay_of(reach(self.taps, layer.dilation, self.causal)[1]) for layer in layers)
         delays, skips = list(itertools.accumulate(reaches)), None
+        steps = x.shape[1]  # read once, so that a graph shares its index tables between the layers
         for weights, condition in zip(layers, conditioning.adders(delays, timeline), strict=True):
-            x, skips = self._layer(x, skips, condition, weights, timeline)
+            x, skips = self._layer(x, skips, condition, weights, timeline, steps)
         assert skips is not None
         return skips
 

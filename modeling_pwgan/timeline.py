@@ -146,10 +146,10 @@ class Stream(Timeline):
         if self.is_interior(x, 0, 0):
             return x
         if (rate := self._rate(x)) not in self._room:  # in floats, which ONNX Runtime compares faster
-            steps = torch.arange(x.shape[1], device=x.device)[:, None] + self.position * rate
+            steps = torch.arange(x.shape[1], device=x.device) + self.position * rate
             self._room[rate] = (steps + 1).float(), (self.clip_frames * rate - steps).float()
         (before, after), late = self._room[rate], self.lag * rate // self.hop
-        inside = torch.minimum(before - late, after + late).clamp(0.0, 1.0)
+        inside = torch.minimum(before - late, after + late).clamp(0.0, 1.0)[:, None]
         return x * (inside if inside.dtype == x.dtype else inside.to(x.dtype))  # ONNX Runtime trips on an idle cast
 
     def pad(self, x: Tensor, left: int, right: int, edge: Edge = "zeros") -> Tensor:

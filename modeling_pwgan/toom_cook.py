@@ -1,6 +1,7 @@
 """Wide convolutions with fewer products: evaluate kernel and signal at a few points, multiply, and interpolate."""
 
 import functools
+from typing import Any
 
 import numpy as np
 import torch
@@ -57,3 +58,28 @@ def convolve_by_points(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation:
         values = (of_result @ values.view(products, -1)).view(outputs, batch, -1, dilation, channels)
         torch.add(values.movedim(0, 2), 0 if bias is None else bias, out=result)
     return y.view(batch, -1, channels)[:, :steps]
+
+
+def saves_time_in_a_graph(matrix: Tensor, taps: int) -> bool:
+    return taps in TAPS and min(int(matrix.shape[0]), int(matrix.shape[1]) // taps) >= MIN_WIDTH
+
+
+def graph_by_points(x: Tensor, matrices: list[Tensor], dilation: int, steps: Any) -> list[Tensor]:
+    """One clip's unpadded convolution with each [out, taps * in] matrix, in the steps that ONNX Runtime is good at."""
+    taps = int(matrices[0].shape[1]) // (inputs := int(x.shape[2]))
+    of_signal, of_kernel, of_result = _transforms(taps)
+    (products, window), outputs = map(int, of_signal.shape), int(of_result.shape[0])
+    group = outputs * dilation  # a group's `dilation` tiles interleave
+    tiles = steps // group * dilation + (steps % group).clamp(max=dilation)
+    tile, step = torch.arange(tiles), torch.arange(steps)
+    reads = tile + tile // dilation * (group - dilation) + torch.arange(window)[:, None] * dilation
+    places = step // dilation % outputs * tiles + step // group * dilation + step % dilation
+    rows = x.index_select(1, reads.flatten().clamp(max=steps + ((taps - 1) * dilation - 1)))
+    values, results = (of_signal @ rows.reshape(window, -1)).reshape(products, -1, inputs), []
+    for matrix in matrices:
+        weights = (of_kernel.type_as(x) @ matrix.t().reshape(taps, -1)).reshape(
+            products, inputs, -1
+        )  # folded on loading
+        y = of_result @ (values @ weights).reshape(products, -1)
+        results.append(y.reshape(1, -1, int(matrix.shape[0])).index_select(1, places))
+    return results

@@ -145,3 +145,31 @@ def test_the_openutau_package_holds_a_note_and_follows_f0(exported, cents):
     assert abs(1200 * np.log2(fundamental / hz)) < 2
     if abs(cents) <= 25:  # further out, the passes pull the upper harmonics back to the mel's
         assert abs(1200 * np.log2(np.median(track_pitch(wave[0], 24000).f0) / hz)) < 10
+
+
+WIDE = {"layers": 10, "stacks": 1, "residual_channels": 64, "gate_channels": 128, "skip_channels": 64}
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("noise", WIDE),
+        ("noise", WIDE | {"layers": 3, "kernel_size": 5, "hop_length": 300, "upsample_scales": [4, 5, 3, 5]}),
+        ("causal", {"layers": 9, "stacks": 1, "kernel_size": 3}),
+        ("general", {}),
+    ],
+)
+def test_a_stack_sounds_the_same_in_any_chunks_and_on_any_threads(name, sizes, tmp_path):
+    export(model := tiny(name, **sizes), tmp_path)
+    expected = model(mel := sung(301)[0], seed=3)
+    for threads in (1, 2, 5):
+        runtime = OnnxVocoder(tmp_path / "model.onnx", "cpu", threads)
+        assert runtime._workers(len(mel)) == (threads > 1) * threads
+        assert decibels(runtime(mel.numpy(), seed=3), expected) < -100
+    assert decibels(np.concatenate(list(runtime.stream(mel.split(13), seed=3))), expected) < -100
+
+
+def test_a_wide_stack_has_a_streaming_int8_graph(recordings, tmp_path):
+    export(model := tiny("noise", **WIDE | {"layers": 2}), tmp_path, recordings)
+    wave = OnnxVocoder(tmp_path / "model_streaming_quantized.onnx")(PHRASE_MEL.numpy(), seed=0)
+    assert MEL.distance_db(log_mel(wave, MEL), log_mel(model(PHRASE_MEL, seed=0).numpy(), MEL)) < 0.5

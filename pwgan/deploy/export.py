@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from modeling_pwgan import PWGanModel, VocoderModel
+from modeling_pwgan.layers import reach
 from processing.files import locked, staged, write_text
 from processing.mel import MelDefinition, log_mel
 from processing.voice import held_note
@@ -25,6 +26,7 @@ QUANTISED = {WHOLE: "model_quantized.onnx", STREAMING: "model_streaming_quantize
 MARKER = ".exported"
 MAX_ERROR, MAX_HARMONIC_DB, CHECK_HZ = 1e-4, -60.0, 220.0
 HARMONIC_TILE_FRAMES = 1024
+STACK_TILE_SAMPLES = 3072  # Toom-Cook's six outputs at a dilation of 512
 WHOLE_SAMPLES = 1 << 18  # up to here the whole-clip graph is the faster, unless there is a residual stack
 
 
@@ -55,10 +57,18 @@ def _check(model: VocoderModel, name: str, ours: np.ndarray, theirs: np.ndarray)
 
 
 def _tile_frames(model: VocoderModel) -> int:
-    """The residual stack needs more cache in ONNX Runtime than in torch."""
     if model.uses_f0:
         return HARMONIC_TILE_FRAMES
-    return model.tile_frames // 2 if isinstance(model, PWGanModel) else model.tile_frames
+    return max(8, STACK_TILE_SAMPLES // model.config.hop_length) if isinstance(model, PWGanModel) else model.tile_frames
+
+
+def _overlap_frames(model: VocoderModel) -> int | None:
+    """Frames on each side that make a part of a clip exact. The harmonic source's phase depends on all the past."""
+    if not isinstance(model, PWGanModel) or model.stack is None or model.uses_f0:
+        return None
+    stack, hop = model.stack, model.config.hop_length
+    past = -(-reach(stack.taps, sum(stack.dilations), stack.causal)[0] // hop) + stack.upsampler.reach[0]
+    return max(past + stack.upsampler.window + 2, -(-model.lag // hop))  # 2 for a linear interpolation
 
 
 def write_graphs(model: VocoderModel, folder: Path) -> dict[str, str]:
@@ -76,6 +86,7 @@ def write_graphs(model: VocoderModel, folder: Path) -> dict[str, str]:
         "uses_noise": model.uses_noise,
         "latency": model.lag if model.can_stream else None,
         "tile_frames": _tile_frames(model),
+        "overlap_frames": _overlap_frames(model),
         "whole_frames": 0 if getattr(model, "stack", None) else WHOLE_SAMPLES // config.hop_length,
         "streaming_file": STREAMING if model.can_stream else None,
     }

@@ -104,7 +104,8 @@ class Graph:
         from onnxruntime.quantization.calibrate import TensorsData
         from optimum.onnxruntime import QuantizationConfig
 
-        nodes = [(node, ranges[layer]) for layer in layers for node in self.layers[layer]]
+        # A streaming graph keeps its Toom-Cook convolutions in float.
+        nodes = [(node, ranges[layer]) for layer in layers for node in self.layers.get(layer, ())]
         by_tensor = {
             name: span
             for node, spans in nodes
@@ -117,7 +118,7 @@ class Graph:
             weights_dtype=QuantType.QInt8,
             per_channel=True,
             reduce_range=True,  # 7-bit weights: x86 processors without VNNI saturate on sums of 8-bit ones
-            nodes_to_quantize=[node.name for node, _ in nodes],
+            nodes_to_quantize=[node.name for node, _ in nodes] or ["none"],  # an empty list would mean all
             operators_to_quantize=["MatMul", "Conv"],
         )
         self.quantizer.quantize(config, self.path.parent, "int8", TensorsData(CalibrationMethod.MinMax, by_tensor))

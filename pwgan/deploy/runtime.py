@@ -1,8 +1,11 @@
 """Running an export. This module imports neither torch nor transformers."""
 
 import functools
+import itertools
 import json
+import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ METADATA_KEY = "pwgan"
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 PROVIDERS = {"cpu": [CPU], "cuda": [CUDA, CPU], "tensorrt": [TENSORRT, CUDA, CPU]}
 GPU_TILE_SAMPLES = 1 << 19
+MAX_WORKERS, PART_SAMPLES = 16, 1 << 18
 
 type Chunk = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]  # mel, F0 and noise
 
@@ -61,7 +65,7 @@ class OnnxVocoder:
     def __init__(self, path: str | Path, device: str | None = None, threads: int | None = None) -> None:
         self.path, providers = Path(path), choose_providers(device, onnxruntime.get_available_providers())
         self._open = functools.partial(open_session, providers=providers, threads=threads)
-        self.session = self._open(self.path)
+        self.session, self.threads = self._open(self.path), threads or os.process_cpu_count() or 1
         with naming(self.path):
             self.about = _description(self.session)
         self.definition, self.provider = MelDefinition.of(self.about["mel"]), self.session.get_providers()[0]
@@ -70,15 +74,20 @@ class OnnxVocoder:
             self.about["tile_frames"] if self.provider == CPU else GPU_TILE_SAMPLES // self.definition.hop_length
         )
 
+    def _open_streaming(self, **options: int) -> Any:
+        """The streaming graph of the same export, if it is there."""
+        name = self.path.name if self.about["streaming"] else self.about["streaming_file"]
+        if name and (path := self.path.with_name(name)).is_file():
+            return session if _description(session := self._open(path, **options))["id"] == self.about["id"] else None
+        return None
+
     @functools.cached_property
     def _streaming(self) -> Any:
-        """The streaming graph of the same export, if it is there."""
-        if self.about["streaming"]:
-            return self.session
-        name = self.about["streaming_file"]
-        if name and (sibling := self.path.with_name(name)).is_file():
-            return session if _description(session := self._open(sibling))["id"] == self.about["id"] else None
-        return None
+        return self.session if self.about["streaming"] else self._open_streaming()
+
+    @functools.cached_property
+    def _streaming_on_one_thread(self) -> Any:
+        return self._open_streaming(threads=1)
 
     def _checked(self, mel: np.ndarray, f0: np.ndarray | None, noise: np.ndarray | None) -> Chunk:
         mel = np.asarray(mel)
@@ -103,8 +112,8 @@ class OnnxVocoder:
             frames, samples = slice(start, start + size), slice(start * hop, (start + size) * hop)
             yield mel[frames], None if f0 is None else f0[frames], None if noise is None else noise[samples]
 
-    def _pieces(self, chunks: Iterable[Chunk], seed: int | None) -> Iterator[np.ndarray]:
-        session, source, hop = self._streaming, np.random.default_rng(seed), self.definition.hop_length
+    def _pieces(self, session: Any, chunks: Iterable[Chunk], seed: int | None) -> Iterator[np.ndarray]:
+        source, hop = np.random.default_rng(seed), self.definition.hop_length
         latency, position, clip_frames, last = self.about["latency"], 0, 0, None
         slots = [slot for slot in session.get_inputs() if slot.name.startswith("state.")]
         state = {slot.name: np.zeros(slot.shape, np.float64 if "double" in slot.type else np.float32) for slot in slots}
@@ -128,7 +137,8 @@ class OnnxVocoder:
         """Take [frames, mels] chunks or (mel, f0) pairs; yield pieces that join to the whole clip's waveform."""
         if self._streaming is None:
             raise ValueError(f"{self.path}: streaming needs the same export's streaming graph beside it")
-        return self._pieces((tile for mel, f0 in self._gathered(chunks) for tile in self._tiles(mel, f0, None)), seed)
+        tiles = (tile for mel, f0 in self._gathered(chunks) for tile in self._tiles(mel, f0, None))
+        return self._pieces(self._streaming, tiles, seed)
 
     def _gathered(self, chunks: Iterable[Any]) -> Iterator[tuple[np.ndarray, ...]]:
         """Join short chunks as the torch model's `stream` does, for the same latency."""
@@ -143,16 +153,49 @@ class OnnxVocoder:
         if held:
             yield tuple(map(np.concatenate, zip(*held, strict=True)))
 
+    def _workers(self, frames: int) -> int:
+        """Threads that each get a part of the clip well longer than its overlap; 0 if they should share each step."""
+        if not (overlap := self.about.get("overlap_frames")) or self.provider != CPU:
+            return 0
+        workers = min(self.threads, MAX_WORKERS, frames // (4 * overlap))
+        return workers if workers >= max(2, min(self.threads, 4)) else 0
+
+    def _in_parts(self, clip: Chunk, seed: int | None, workers: int) -> np.ndarray:
+        """The residual stack's many small steps share threads badly, so each thread streams a part of its own."""
+        (mel, _, noise), hop, overlap = clip, self.definition.hop_length, self.about["overlap_frames"]
+        wave = np.empty(len(mel) * hop, np.float32)
+        noise = np.random.default_rng(seed).standard_normal(len(wave), np.float32) if noise is None else noise
+
+        def render(span: tuple[int, int]) -> None:
+            (start, end), first = span, max(0, span[0] - overlap)
+            tiles, pieces = (
+                self._tiles(mel[first : end + overlap], None, noise[first * hop : (end + overlap) * hop]),
+                [],
+            )
+            for piece in self._pieces(self._streaming_on_one_thread, tiles, seed):
+                pieces.append(piece)
+                if sum(map(len, pieces)) >= (end - first) * hop:  # only the last part needs flushing
+                    break
+            wave[start * hop : end * hop] = np.concatenate(pieces)[(start - first) * hop : (end - first) * hop]
+
+        parts = workers * -(-len(wave) // (workers * max(PART_SAMPLES, 16 * overlap * hop)))
+        with ThreadPoolExecutor(workers) as pool:
+            list(pool.map(render, itertools.pairwise(len(mel) * part // parts for part in range(parts + 1))))
+        return wave
+
     def __call__(
         self, mel: np.ndarray, f0: np.ndarray | None = None, noise: np.ndarray | None = None, seed: int | None = None
     ) -> np.ndarray:
         """Raw log-mel [frames, mels] -> [frames * hop]. A seed gives the noise that it gives in torch."""
-        clip, wave, done = self._checked(mel, f0, noise), np.empty(len(mel) * self.definition.hop_length, np.float32), 0
+        clip = self._checked(mel, f0, noise)
+        if (workers := self._workers(len(mel))) and self._streaming_on_one_thread:
+            return self._in_parts(clip, seed, workers)
         flush = (self.about["latency"] or 0) // self.definition.hop_length
         is_short = len(mel) <= max(self.tile_frames + 4 * flush, self.about.get("whole_frames", 0))
         if len(mel) and not self.about["streaming"] and (is_short or self._streaming is None):
             return self.session.run(None, self._feed(clip, np.random.default_rng(seed)))[0][0]
-        for piece in self._pieces(self._tiles(*clip), seed) if len(mel) else ():
+        wave, done = np.empty(len(mel) * self.definition.hop_length, np.float32), 0
+        for piece in self._pieces(self._streaming, self._tiles(*clip), seed) if len(mel) else ():
             wave[done : done + len(piece)] = piece
             done += len(piece)
         return wave
