@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .timeline import Edge, Timeline
-from .toom_cook import convolve_by_points, graph_by_points, saves_time, saves_time_in_a_graph
+from .toom_cook import BLAS_KEEPS_PACE, convolve_by_points, graph_by_points, saves_time, saves_time_in_a_graph
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available()
 GRADIENT_BLOCK_STEPS = 2048
@@ -37,8 +37,6 @@ def _suits_onednn(x: Tensor) -> bool:
 
 
 def _onednn(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, groups: int, padding: int = 0) -> Tensor:
-    if saves_time(x, kernel):
-        return convolve_by_points(x, kernel, bias, dilation, padding)
     return _as_signal(torch.mkldnn_convolution(_as_image(x), kernel, bias, (0, padding), (1, 1), (1, dilation), groups))
 
 
@@ -87,7 +85,9 @@ def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None = None, dilation: in
             )
     if x.dtype != kernel.dtype and not mixed:
         x = x.to(kernel.dtype)
-    if _suits_onednn(x):
+    if _suits_onednn(x) and not (BLAS_KEEPS_PACE and kernel.dim() == 2):
+        if saves_time(x, kernel):
+            return convolve_by_points(x, [kernel], bias, dilation, 0)[0]
         rows = x.shape[0] * x.shape[1]
         if rows >= ONEDNN_MIN_ROWS and (kernel.dim() == 4 or rows * kernel.numel() >= ONEDNN_MIN_PRODUCTS):
             run = _OneDnnWithGradients.apply if torch.is_grad_enabled() else _onednn
@@ -107,9 +107,20 @@ def convolve_padded(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: in
         return _as_signal(
             F.conv2d(_as_image(x if mixed else x.to(kernel.dtype)), kernel, bias, 1, (0, padding), (1, dilation))
         )
-    if _suits_onednn(x) and x.dtype == kernel.dtype and not torch.is_grad_enabled():
-        return _onednn(x, kernel, bias, dilation, 1, padding)
+    if _suits_onednn(x) and x.dtype == kernel.dtype:
+        if saves_time(x, kernel):
+            return convolve_by_points(x, [kernel], bias, dilation, padding)[0]
+        if not torch.is_grad_enabled():
+            return _onednn(x, kernel, bias, dilation, 1, padding)
     return convolve(F.pad(x, (0, 0, padding, padding)), kernel, bias, dilation)
+
+
+def convolve_each(x: Tensor, kernels: list[Tensor], dilation: int, padding: int) -> Iterable[Tensor]:
+    """Several kernels of one shape, which share part of the work, with that many zeros on each side of `x`."""
+    if _suits_onednn(x) and x.dtype == kernels[0].dtype and saves_time(x, kernels[0]):
+        return convolve_by_points(x, kernels, None, dilation, padding)
+    wide = F.pad(x, (0, 0, padding, padding)) if padding else x
+    return (convolve(wide, kernel, None, dilation) for kernel in kernels)
 
 
 def convolve_as_products(x: Tensor, matrices: list[Tensor], dilation: int, steps: Any) -> Iterable[Tensor]:

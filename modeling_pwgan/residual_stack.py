@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from .conditioning import Adder, Conditioning, Upsampler
 from .configuration_pwgan import PWGanConfig
 from .gpu import kernels_for
-from .layers import Dense, as_kernel, convolve, convolve_as_products, init_xavier, reach
+from .layers import Dense, as_kernel, convolve, convolve_as_products, convolve_each, init_xavier, reach
 from .timeline import Timeline
 
 HALF_ROOT = math.sqrt(0.5)
@@ -115,15 +115,18 @@ class ResidualStack(nn.Module):
         steps: int,
     ) -> tuple[Tensor, Tensor]:
         lag, (left, right) = timeline.lag, reach(self.taps, weights.dilation, self.causal)
+        padding = 0
         if self.training and self.dropout:
             wide = timeline.pad(F.dropout(x, self.dropout), left, right)
             x = timeline.align(x, lag)
+        elif timeline.is_whole and left == right:
+            wide, padding = x, left
         else:
             wide, x = timeline.around(x, left, right)
         if torch.jit.is_tracing() and not timeline.is_whole:  # in cache, faster than ONNX Runtime's changes of layout
             sums = convolve_as_products(wide, [half.matrix for half in weights.halves], weights.dilation, steps)
         else:
-            sums = (convolve(wide, half.conv, None, weights.dilation) for half in weights.halves)
+            sums = convolve_each(wide, [half.conv for half in weights.halves], weights.dilation, padding)
         z = gate(*(condition(y, half.aux) for y, half in zip(sums, weights.halves, strict=True)))
         if skips is None:
             skips = convolve(z, weights.skip)

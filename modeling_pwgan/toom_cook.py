@@ -1,6 +1,8 @@
 """Wide convolutions with fewer products: evaluate kernel and signal at a few points, multiply, and interpolate."""
 
 import functools
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,9 @@ from torch import Tensor
 
 # With AVX-512, the direct oneDNN kernel can be over twice as fast as the BLAS that this runs on.
 BLAS_KEEPS_PACE = torch.backends.cpu.get_cpu_capability() == "AVX2"
-MIN_ROWS, TAPS, BLOCK_ROWS = 512, range(3, 16, 2), 256
-MIN_WIDTH_TIMES_TAPS, MIN_WIDTH = 384, 64  # below these the transforms cost more than they save
+MIN_ROWS, TAPS, BLOCK_STEPS = 512, range(2, 16), 3072
+AT_ONE = 2  # the product at the point 1, which every output takes whole
+MIN_WIDTH_TIMES_TAPS, MIN_WIDTH = 192, 64  # below these the transforms cost more than they save
 
 
 def saves_time(x: Tensor, kernel: Tensor) -> bool:
@@ -33,7 +36,7 @@ def _evaluation(coefficients: int, points: int) -> np.ndarray:
 @functools.cache
 def _transforms(taps: int) -> tuple[Tensor, ...]:
     """For the signal, [products, window]; for the kernel, [products, taps]; for the result, [outputs, products]."""
-    window = 8 if taps == 3 else 11 + taps
+    window = 8 if taps <= 3 else 12 + taps // 2 * 2
     outputs = window - taps + 1
     of_kernel, of_result = _evaluation(taps, window), _evaluation(outputs, window).T
     reads = np.add.outer(np.arange(outputs), np.arange(taps)).reshape(-1, 1) == np.arange(window)
@@ -42,22 +45,91 @@ def _transforms(taps: int) -> tuple[Tensor, ...]:
         return tuple(torch.from_numpy(one).float().contiguous() for one in (of_signal, of_kernel, of_result))
 
 
-def convolve_by_points(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, padding: int) -> Tensor:
-    """As `layers.convolve_padded`, without gradients."""
-    (channels, inputs, _, taps), batch = kernel.shape, len(x)
-    of_signal, of_kernel, of_result = _transforms(taps)
-    (products, window), outputs = of_signal.shape, len(of_result)
-    steps = x.shape[1] + 2 * padding - (taps - 1) * dilation
-    tiles, weights = -(-steps // (outputs * dilation)), (of_kernel @ kernel[:, :, 0].mT).permute(1, 2, 0)
-    # With `dilation` steps side by side in each row, the taps fall on neighbouring rows.
-    wide = F.pad(x, (0, 0, padding, padding + tiles * outputs * dilation - steps)).reshape(batch, -1, dilation * inputs)
-    windows = wide.unfold(1, window, outputs).permute(3, 0, 1, 2)  # [window, batch, tiles, dilation * inputs]
-    y, size = x.new_empty(batch, tiles, outputs, dilation, channels), -(-BLOCK_ROWS // (batch * dilation))
-    for block, result in zip(windows.split(size, 2), y.split(size, 1), strict=True):
-        values = (of_signal @ block.reshape(window, -1)).view(products, -1, inputs) @ weights
-        values = (of_result @ values.view(products, -1)).view(outputs, batch, -1, dilation, channels)
-        torch.add(values.movedim(0, 2), 0 if bias is None else bias, out=result)
-    return y.view(batch, -1, channels)[:, :steps]
+def _steps(x: Tensor, start: int, count: int) -> Tensor:
+    """That many rows of [steps, channels], with zeros where they lie outside it."""
+    before, rows = min(count, max(0, -start)), x[max(0, start) : max(0, start + count)]
+    return rows if len(rows) == count else F.pad(rows, (0, 0, before, count - before - len(rows)))
+
+
+def _evaluate(transform: Tensor, rows: Tensor, stride: int, dilation: int) -> Tensor:
+    """[steps, channels] -> [products, tiles, channels]. With `dilation` steps in each row, taps are neighbours."""
+    windows = rows.reshape(-1, dilation * rows.shape[1]).unfold(0, transform.shape[1], stride).permute(2, 0, 1)
+    return (transform @ windows.reshape(len(windows), -1)).view(len(transform), -1, rows.shape[1])
+
+
+def _blocks(batch: int, steps: int, group: int) -> Iterator[tuple[int, int, int]]:
+    """The row, first step and step count of blocks that stay in cache. Counts are whole groups of tiles."""
+    groups = -(-steps // group)
+    size = -(-groups // -(-groups * group // max(group, BLOCK_STEPS)))
+    for row, first in itertools.product(range(batch), range(0, groups, size)):
+        yield row, first * group, min(size, groups - first) * group
+
+
+class _ByPoints(torch.autograd.Function):
+    """The backward pass evaluates the signal again, which costs less than keeping its values."""
+
+    @staticmethod
+    def forward(ctx: Any, plan: tuple[int, int, int], x: Tensor, bias: Tensor | None, *weights: Tensor) -> Any:
+        taps, dilation, padding = ctx.plan = plan
+        (of_signal, _, of_result), span, ctx.shape = _transforms(taps), (taps - 1) * dilation, x.shape
+        outputs, steps = len(of_result), x.shape[1] + 2 * padding - span
+        results = tuple(x.new_empty(len(x), steps, one.shape[2]) for one in weights)
+        for row, start, count in _blocks(len(x), steps, outputs * dilation):
+            values = _evaluate(of_signal, _steps(x[row], start - padding, count + span), outputs, dilation)
+            each = of_result.expand(groups := count // (outputs * dilation), -1, -1)
+            for one, result in zip(weights, results, strict=True):
+                products, y = torch.bmm(values, one), result[row, start : start + count]
+                if bias is not None:
+                    products[AT_ONE] += bias
+                products = products.view(len(products), groups, -1).transpose(0, 1)
+                if len(y) == count:
+                    torch.bmm(each, products, out=y.view(groups, outputs, -1))
+                else:
+                    y.copy_(torch.bmm(each, products).view(count, -1)[: len(y)])
+        ctx.save_for_backward(x if any(ctx.needs_input_grad[3:]) else None, *weights)
+        return results
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *dys: Tensor) -> Any:
+        (taps, dilation, padding), (batch, length, inputs), (x, *weights) = ctx.plan, ctx.shape, ctx.saved_tensors
+        (of_signal, _, of_result), span, (_, needs_x, needs_bias, *_) = (
+            _transforms(taps),
+            (taps - 1) * dilation,
+            ctx.needs_input_grad,
+        )
+        outputs, steps, dweights = len(of_result), dys[0].shape[1], [torch.zeros_like(one) for one in weights]
+        dx = dys[0].new_zeros(batch, steps + span + outputs * dilation if needs_x else 0, inputs)
+        for row, start, count in _blocks(batch, steps, outputs * dilation):
+            dproducts = [_evaluate(of_result.t(), _steps(dy[row], start, count), outputs, dilation) for dy in dys]
+            if x is not None:
+                values = _evaluate(of_signal, _steps(x[row], start - padding, count + span), outputs, dilation)
+                for total, gradient in zip(dweights, dproducts, strict=True):
+                    total.baddbmm_(values.mT, gradient)
+            if needs_x:
+                dvalues = torch.bmm(dproducts[0], weights[0].mT)
+                for gradient, one in zip(dproducts[1:], weights[1:], strict=True):
+                    dvalues.baddbmm_(gradient, one.mT)
+                dwindows = (of_signal.t() @ dvalues.flatten(1)).unflatten(1, (-1, dilation * inputs))
+                rows = dx[row, start : start + count + span].view(-1, dilation * inputs)
+                windows = rows.unfold(0, len(dwindows), outputs).permute(2, 0, 1)
+                for part, gradient in zip(windows.split(outputs), dwindows.split(outputs), strict=True):
+                    part += gradient  # windows overlap, but each part's rows do not
+        dbias = sum(dy.sum((0, 1)) for dy in dys) if needs_bias else None
+        return None, dx[:, padding : padding + length] if needs_x else None, dbias, *dweights
+
+
+def _evaluated(kernel: Tensor) -> Tensor:
+    """[out, in, 1, taps] -> [products, in, out]."""
+    channels, inputs, _, taps = kernel.shape
+    return (_transforms(taps)[1] @ kernel[:, :, 0].permute(2, 0, 1).reshape(taps, -1)).view(-1, channels, inputs).mT
+
+
+def convolve_by_points(
+    x: Tensor, kernels: Sequence[Tensor], bias: Tensor | None, dilation: int, padding: int
+) -> tuple[Tensor, ...]:
+    """As `layers.convolve_padded`, for each kernel."""
+    return _ByPoints.apply((kernels[0].shape[3], dilation, padding), x, bias, *map(_evaluated, kernels))
 
 
 def saves_time_in_a_graph(matrix: Tensor, taps: int) -> bool:

@@ -21,11 +21,15 @@ def reference(x, weight, bias, dilation, padding=0):
 )
 def test_convolution_by_points(taps, dilation, batch, steps, padded):
     torch.manual_seed(0)
-    padding = taps // 2 * dilation * padded
+    padding = (taps - 1) // 2 * dilation * padded
     x = torch.randn(batch, steps + (taps - 1) * dilation - 2 * padding, 5)
-    weight, bias = torch.randn(6, 5, taps), torch.randn(6)
-    result = toom_cook.convolve_by_points(x, as_kernel(weight), bias, dilation, padding)
-    torch.testing.assert_close(result.double(), reference(x, weight, bias, dilation, padding), atol=1e-4, rtol=0)
+    inputs = x, weights, bias = [one.requires_grad_() for one in (x, torch.randn(2, 6, 5, taps), torch.randn(6))]
+    ours = torch.stack(toom_cook.convolve_by_points(x, list(map(as_kernel, weights)), bias, dilation, padding))
+    theirs = torch.stack([reference(x, weight, bias, dilation, padding) for weight in weights]).float()
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+    seed = torch.randn_like(ours)
+    for pair in zip(*(torch.autograd.grad(y, inputs, seed) for y in (ours, theirs)), strict=True):
+        assert decibels(*pair) < -100
 
 
 def test_a_wide_generator_sounds_the_same_by_points(monkeypatch):
