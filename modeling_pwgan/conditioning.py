@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -59,12 +60,28 @@ def _add_projected(features: Tensor, y: Tensor, projection: Tensor) -> Tensor:
 
 def _add_spread(rows: Tensor, basis: Tensor, batch: int, y: Tensor, projection: Tensor) -> Tensor:
     """`rows` is [batch, frames * taps, mels + 1], and `basis` is [frames, hop, taps]."""
-    hop, taps, channels = int(basis.shape[1]), int(basis.shape[2]), int(y.shape[2])
+    taps, channels = int(basis.shape[2]), int(y.shape[2])
     projected = convolve(rows, projection).reshape(batch, -1, taps, channels)
-    if torch.jit.is_tracing() or batch > 1 or y.requires_grad or y.dtype != basis.dtype:
+    if torch.jit.is_tracing() or batch > 1 or y.dtype != basis.dtype or y.dtype != projected.dtype:
         return y.add_((basis @ projected).reshape(batch, -1, channels))
-    y.view(-1, hop, channels).baddbmm_(basis, projected[0])
-    return y
+    return _AddProduct.apply(y, basis, projected[0])
+
+
+class _AddProduct(torch.autograd.Function):
+    """`baddbmm_` on a view of `y`, whose gradient autograd would copy four times."""
+
+    @staticmethod
+    def forward(ctx: Any, y: Tensor, basis: Tensor, projected: Tensor) -> Tensor:
+        y.view(*basis.shape[:2], -1).baddbmm_(basis, projected)
+        ctx.mark_dirty(y)
+        ctx.save_for_backward(basis, projected)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        basis, projected = ctx.saved_tensors
+        frames = dy.reshape(*basis.shape[:2], -1)
+        return dy, (projected @ frames.mT).mT, basis.mT @ frames
 
 
 class Upsampler(nn.Module):

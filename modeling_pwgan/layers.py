@@ -115,6 +115,14 @@ def convolve_padded(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: in
     return convolve(F.pad(x, (0, 0, padding, padding)), kernel, bias, dilation)
 
 
+def add_projection(y: Tensor, x: Tensor, matrix: Tensor) -> Tensor:
+    """`y + convolve(x, matrix)`, which may overwrite `y`."""
+    if BLAS_KEEPS_PACE and _suits_onednn(x) and y.dtype == matrix.dtype == x.dtype:
+        return y.baddbmm_(x, matrix.t().expand(len(x), -1, -1))
+    # A new sum in each layer would leave holes between the tensors that autograd keeps.
+    return y.add_(convolve(x, matrix)) if y.requires_grad else convolve(x, matrix).add_(y)
+
+
 def convolve_each(x: Tensor, kernels: list[Tensor], dilation: int, padding: int) -> Iterable[Tensor]:
     """Several kernels of one shape, which share part of the work, with that many zeros on each side of `x`."""
     if _suits_onednn(x) and x.dtype == kernels[0].dtype and saves_time(x, kernels[0]):
@@ -165,23 +173,23 @@ class Conv(nn.Conv1d):
         super().__init__(inputs, outputs, taps, **options)
         self.edge, self.reach = edge, reach(taps, self.dilation[0], causal)
 
-    def _kernel(self, timeline: Timeline) -> Tensor:
+    def kernel(self, timeline: Timeline) -> Tensor:
         return timeline.once(self, lambda: as_kernel(self.weight))
 
     def unpadded(self, x: Tensor, timeline: Timeline) -> Tensor:
-        return convolve(x, self._kernel(timeline), self.bias, self.dilation[0], self.groups)
+        return convolve(x, self.kernel(timeline), self.bias, self.dilation[0], self.groups)
 
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:  # type: ignore[override]
         if timeline.is_whole and self.edge == "zeros" and self.reach[0] == self.reach[1] > 0 and self.groups == 1:
-            return convolve_padded(x, self._kernel(timeline), self.bias, self.dilation[0], self.reach[1])
+            return convolve_padded(x, self.kernel(timeline), self.bias, self.dilation[0], self.reach[1])
         return self.unpadded(timeline.pad(x, *self.reach, self.edge) if any(self.reach) else x, timeline)
 
 
-def upsample(x: Tensor, timeline: Timeline, kernel: Tensor, stride: int, crop: int) -> Tensor:
+def upsample(x: Tensor, timeline: Timeline, kernel: Tensor, stride: int, crop: int, bias: Tensor | None = None) -> Tensor:
     """A transposed convolution, as a plain one that computes `stride` steps at a time."""
     taps = int(kernel.shape[-1]) if kernel.dim() == 4 else 1
     ahead = -(-crop // stride)
-    y = convolve(timeline.pad(x, taps - 1, ahead), kernel)
+    y = convolve(timeline.pad(x, taps - 1, ahead), kernel, bias)
     y = y.reshape(y.shape[0], -1, int(kernel.shape[0]) // stride)
     return y[:, crop : crop - ahead * stride or None]
 
@@ -202,8 +210,8 @@ class Upsample(nn.ConvTranspose1d):
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:  # type: ignore[override]
         stride = self.stride[0]
         kernel = timeline.once(self, lambda: polyphase_kernel(self.weight, stride))
-        y = upsample(x, timeline, kernel, stride, (self.kernel_size[0] - stride + 1) // 2)
-        return y if self.bias is None else y + self.bias.to(y.dtype)
+        bias = None if self.bias is None else timeline.once((self, "bias"), lambda: self.bias.repeat(stride))
+        return upsample(x, timeline, kernel, stride, (self.kernel_size[0] - stride + 1) // 2, bias)
 
 
 class ConvNeXtBlock(nn.Module):

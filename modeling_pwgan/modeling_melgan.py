@@ -16,7 +16,7 @@ from .configuration_vocoder import (
     check_range,
     check_size,
 )
-from .layers import Conv, Upsample, init_convolutions
+from .layers import Conv, Upsample, add_projection, convolve, init_convolutions
 from .modeling_vocoder import VocoderModel
 from .pqmf import Design, join_bands
 from .timeline import Timeline
@@ -80,7 +80,9 @@ class MelGanUnit(nn.Module):
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
         wide, x = timeline.around(x, *self.conv.reach, self.conv.edge)
         y = self.conv.unpadded(F.leaky_relu(wide, self.slope), timeline)
-        return self.out(F.leaky_relu_(y, self.slope), timeline).add_(self.shortcut(x, timeline))
+        bias = timeline.once(self, lambda: None if self.out.bias is None else self.out.bias + self.shortcut.bias)
+        x = convolve(x, self.shortcut.kernel(timeline), bias)
+        return add_projection(x, F.leaky_relu_(y, self.slope), self.out.kernel(timeline))
 
 
 class MelGanModel(VocoderModel):

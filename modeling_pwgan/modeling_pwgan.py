@@ -12,7 +12,7 @@ from .residual_stack import ResidualStack
 from .spectral import Spectral
 from .timeline import Timeline
 
-STACK_TILE_SAMPLES = 4096
+STACK_TILE_SAMPLES = 6144  # a multiple of Toom-Cook's six outputs at a dilation of 512
 PITCH_TILE_FRAMES = 512  # larger pieces of ever different lengths fragment the heap over a corpus
 
 

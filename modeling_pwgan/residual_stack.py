@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from .conditioning import Adder, Conditioning, Upsampler
 from .configuration_pwgan import PWGanConfig
 from .gpu import kernels_for
-from .layers import Dense, as_kernel, convolve, convolve_as_products, convolve_each, init_xavier, reach
+from .layers import Dense, add_projection, as_kernel, convolve, convolve_as_products, convolve_each, init_xavier, reach
 from .timeline import Timeline
 
 HALF_ROOT = math.sqrt(0.5)
@@ -130,10 +130,8 @@ class ResidualStack(nn.Module):
         z = gate(*(condition(y, half.aux) for y, half in zip(sums, weights.halves, strict=True)))
         if skips is None:
             skips = convolve(z, weights.skip)
-        elif timeline.is_whole:  # a new sum in each layer would leave holes between the tensors that autograd keeps
-            skips.add_(convolve(z, weights.skip))
         else:
-            skips = convolve(z, weights.skip).add_(timeline.align(skips, lag))
+            skips = add_projection(timeline.align(skips, lag), z, weights.skip)
         return convolve(z, weights.out, weights.out_bias).add_(x, alpha=weights.carry), skips
 
     def _run_layers(self, x: Tensor, conditioning: Conditioning, timeline: Timeline) -> Tensor:

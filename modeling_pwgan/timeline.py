@@ -59,6 +59,8 @@ class Timeline:
         if edge == "zeros":
             return F.pad(x, (0, 0, left, right))
         length = x.shape[1]
+        if edge == "reflect" and isinstance(length, int) and length > max(left, right):  # not in a trace
+            return torch.cat([x[:, 1 : left + 1].flip(1), x, x[:, -right - 1 : -1].flip(1)], 1)
         before, after = torch.arange(-left, 0, device=x.device), torch.arange(right, device=x.device) + length
         sides = [x.index_select(1, _source_positions(side, length, edge)) for side in (before, after)]
         return torch.cat([sides[0], x, sides[1]], 1)

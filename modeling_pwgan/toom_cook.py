@@ -72,20 +72,20 @@ class _ByPoints(torch.autograd.Function):
     def forward(ctx: Any, plan: tuple[int, int, int], x: Tensor, bias: Tensor | None, *weights: Tensor) -> Any:
         taps, dilation, padding = ctx.plan = plan
         (of_signal, _, of_result), span, ctx.shape = _transforms(taps), (taps - 1) * dilation, x.shape
-        outputs, steps = len(of_result), x.shape[1] + 2 * padding - span
+        outputs, group, steps = len(of_result), len(of_result) * dilation, x.shape[1] + 2 * padding - span
         results = tuple(x.new_empty(len(x), steps, one.shape[2]) for one in weights)
-        for row, start, count in _blocks(len(x), steps, outputs * dilation):
+        for row, start, count in _blocks(len(x), steps, group):
             values = _evaluate(of_signal, _steps(x[row], start - padding, count + span), outputs, dilation)
-            each = of_result.expand(groups := count // (outputs * dilation), -1, -1)
+            whole, rest = divmod(min(count, steps - start), group)
             for one, result in zip(weights, results, strict=True):
                 products, y = torch.bmm(values, one), result[row, start : start + count]
                 if bias is not None:
                     products[AT_ONE] += bias
-                products = products.view(len(products), groups, -1).transpose(0, 1)
-                if len(y) == count:
-                    torch.bmm(each, products, out=y.view(groups, outputs, -1))
-                else:
-                    y.copy_(torch.bmm(each, products).view(count, -1)[: len(y)])
+                products = products.view(len(products), count // group, -1).transpose(0, 1)
+                in_order = y[: whole * group].view(whole, outputs, products.shape[2])
+                torch.bmm(of_result.expand(whole, -1, -1), products[:whole], out=in_order)
+                if rest:
+                    y[-rest:] = (of_result @ products[-1]).view(group, -1)[:rest]
         ctx.save_for_backward(x if any(ctx.needs_input_grad[3:]) else None, *weights)
         return results
 
