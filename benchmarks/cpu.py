@@ -160,24 +160,15 @@ class Bench:
         yield "default, streamed", "ONNX", None, streamed(runtime), None
 
     def commands(self):
-        def synthesize(name):
-            flags = "-o", self.folder / "exports", "--threads", self.threads
-            return lambda seconds: self.command(
-                "-m", "pwgan", "synthesize", self.mel_file(seconds), *flags, "--model", name()
-            )
+        def synthesize(*flags):
+            flags += "-o", self.folder / "exports", "--threads", self.threads, "--device", "cpu"
+            return lambda seconds: self.command("-m", "pwgan", "synthesize", self.mel_file(seconds), *flags)
 
         def theirs(seconds):
             return self.command("-c", PEER_COMMAND, self.mel_file(seconds), self.folder / "exports" / "peer.wav")
 
-        in_torch = synthesize(lambda: "default")
-        yield "synthesize", "command", "hifigan_v2 in a script", in_torch, theirs
-        yield (
-            "synthesize with an export",
-            "command",
-            "our torch command",
-            synthesize(lambda: self.exported("default")),
-            in_torch,
-        )
+        yield "synthesize", "command", "hifigan_v2 in a script", synthesize(), theirs
+        yield "synthesize --torch", "command", "hifigan_v2 in a script", synthesize("--torch"), theirs
 
     def once(self):
         """Work whose size is fixed: (work, interface, peer's name, audio seconds, a maker of the pair)."""

@@ -185,7 +185,9 @@ class Conv(nn.Conv1d):
         return self.unpadded(timeline.pad(x, *self.reach, self.edge) if any(self.reach) else x, timeline)
 
 
-def upsample(x: Tensor, timeline: Timeline, kernel: Tensor, stride: int, crop: int, bias: Tensor | None = None) -> Tensor:
+def upsample(
+    x: Tensor, timeline: Timeline, kernel: Tensor, stride: int, crop: int, bias: Tensor | None = None
+) -> Tensor:
     """A transposed convolution, as a plain one that computes `stride` steps at a time."""
     taps = int(kernel.shape[-1]) if kernel.dim() == 4 else 1
     ahead = -(-crop // stride)
@@ -210,7 +212,7 @@ class Upsample(nn.ConvTranspose1d):
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:  # type: ignore[override]
         stride = self.stride[0]
         kernel = timeline.once(self, lambda: polyphase_kernel(self.weight, stride))
-        bias = None if self.bias is None else timeline.once((self, "bias"), lambda: self.bias.repeat(stride))
+        bias = timeline.once((self, "bias"), lambda: None if self.bias is None else self.bias.repeat(stride))
         return upsample(x, timeline, kernel, stride, (self.kernel_size[0] - stride + 1) // 2, bias)
 
 

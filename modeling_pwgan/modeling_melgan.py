@@ -80,7 +80,8 @@ class MelGanUnit(nn.Module):
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
         wide, x = timeline.around(x, *self.conv.reach, self.conv.edge)
         y = self.conv.unpadded(F.leaky_relu(wide, self.slope), timeline)
-        bias = timeline.once(self, lambda: None if self.out.bias is None else self.out.bias + self.shortcut.bias)
+        first, second = self.out.bias, self.shortcut.bias
+        bias = timeline.once(self, lambda: None if first is None or second is None else first + second)
         x = convolve(x, self.shortcut.kernel(timeline), bias)
         return add_projection(x, F.leaky_relu_(y, self.slope), self.out.kernel(timeline))
 

@@ -1,15 +1,19 @@
 """Mel spectrograms to singing. The public names load on first use, so that `pwgan --help` imports no torch."""
 
 import importlib
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from modeling_pwgan import *  # noqa: F403
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 DEFAULT_MODEL = str(Path(__file__).parent / "default_model")
+
+# ONNX Runtime reads this once, on import. Without it, it stores a device id and reports its use to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _MODULES = {
     f"{family}{part}": "modeling_pwgan"

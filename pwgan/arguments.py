@@ -6,6 +6,7 @@ from typing import Any
 
 from . import __version__
 
+TORCH_HELP = "run the bundled model in torch on a CPU too; its ONNX graph starts seconds sooner"
 MODEL_HELP = "`default`, a model folder, a Hub id, an export's .onnx file, `griffin-lim` or `world`"
 CORPUS_HELP = "Opencpop, a folder of recordings or a Hugging Face dataset"
 SMOOTHINGS = "median", "rate", "cepstrum", "bands", "rank", "dct", "savgol", "wiener", "median2d", "gaussian"
@@ -91,6 +92,7 @@ def _synthesize(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output-dir", type=path, required=True, metavar="DIR")
     parser.add_argument("--model", type=place, help=f"{MODEL_HELP} (default: default)")
     _engine_flags(parser)
+    parser.add_argument("--torch", action="store_true", help=TORCH_HELP)
     parser.add_argument("--log-base", choices=("10", "e", "2", "db"), help="of the .npy mels, if it is not the model's")
     parser.add_argument("--no-mel-check", action="store_true", help="render mels that look mis-scaled, too")
     parser.add_argument(
@@ -121,6 +123,7 @@ def _demo(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output-dir", type=path, default=Path("pwgan-demo"), metavar="DIR")
     parser.add_argument("--model", type=place, default="default", help=MODEL_HELP)
     _engine_flags(parser)
+    parser.add_argument("--torch", action="store_true", help=TORCH_HELP)
 
 
 def _prepare(parser: argparse.ArgumentParser) -> None:

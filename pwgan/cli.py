@@ -52,7 +52,8 @@ def engine_options(args: Namespace) -> "EngineOptions":
     from .engines import EngineOptions
 
     device = "cpu" if getattr(args, "ngpu", None) == 0 else args.device
-    return EngineOptions(device, args.dtype, args.threads, getattr(args, "mel_from", None))
+    quick_start = not getattr(args, "torch", True)  # `evaluate` compares models in torch
+    return EngineOptions(device, args.dtype, args.threads, getattr(args, "mel_from", None), quick_start)
 
 
 def synthesize(args: Namespace) -> int:

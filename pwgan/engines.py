@@ -1,7 +1,8 @@
 """Everything that `--model` can name, behind one call. An ONNX engine imports neither torch nor transformers."""
 
+import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,10 @@ import numpy as np
 
 from processing.mel import MelDefinition
 
+from . import DEFAULT_MODEL
 from .inputs import Features
+
+BUNDLED_GRAPH = Path(DEFAULT_MODEL, "model_streaming.onnx")
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class EngineOptions:
     dtype: str = "float32"
     threads: int | None = None
     mel_from: str | None = None  # a model whose mel the baselines use
+    quick_start: bool = False  # on a CPU, run the bundled model's ONNX graph, which needs no torch
 
 
 @dataclass(frozen=True)
@@ -60,9 +65,17 @@ def onnx_engine(path: Path, options: EngineOptions) -> Engine:
     )
 
 
+def _suits_bundled_graph(options: EngineOptions) -> bool:
+    """Whether torch would run in float32 on the CPU. Asking torch itself would cost the time that the graph saves."""
+    has_gpu = any(map(shutil.which, ("nvidia-smi", "rocm-smi")))
+    return options.dtype == "float32" and (options.device == "cpu" if options.device else not has_gpu)
+
+
 def load_engine(name: str, options: EngineOptions) -> Engine:
     if options.mel_from and name not in ("griffin-lim", "world"):
         raise ValueError("--mel-from is for griffin-lim and world; a model has its own mel")
+    if name == "default" and options.quick_start and _suits_bundled_graph(options):
+        return onnx_engine(BUNDLED_GRAPH, replace(options, device="cpu"))
     if (path := Path(name)).suffix.lower() == ".onnx":
         return onnx_engine(path, options)
     if (path / "model.onnx").is_file() and not (path / "model.safetensors").exists():

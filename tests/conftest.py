@@ -8,6 +8,7 @@ os.environ |= {
     "HF_ENDPOINT": "http://127.0.0.1:9",
     "HF_HUB_DISABLE_XET": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
 }
 for _name in ("PWGAN_DEBUG", "HF_TOKEN", "HF_HUB_ETAG_TIMEOUT"):  # a huge timeout overflows in httpcore2
     os.environ.pop(_name, None)

@@ -78,7 +78,7 @@ def test_the_command_imports_neither_torch_nor_transformers(exported, tmp_path):
         exported / "model.onnx",
     )
     assert not re.search(r"\| +(torch|transformers)$", output, re.MULTILINE)
-    assert pwgan("synthesize", tmp_path / "a.wav", "-o", tmp_path / "torch") == 0
+    assert pwgan("synthesize", tmp_path / "a.wav", "-o", tmp_path / "torch", "--torch") == 0
     assert decibels(read_wav(tmp_path / "onnx/a.wav"), read_wav(tmp_path / "torch/a.wav")) < -30
 
 

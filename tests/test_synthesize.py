@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
-from helpers import PHRASE, PHRASE_MEL, decibels, needs, pwgan, python, read_wav, write_wav
+from helpers import PHRASE, PHRASE_MEL, decibels, needs, pwgan, python, read_wav, sung, write_wav
 
 from processing.audio import read_audio
 from processing.mel import MelDefinition, log_mel
@@ -42,6 +42,36 @@ def test_the_demo(tmp_path):
     assert pwgan("demo", "-o", tmp_path) == 0
     assert read_wav(tmp_path / "demo.wav").std() == pytest.approx(PHRASE.std(), rel=0.1)
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_bundled_model_starts_without_torch_and_reports_to_nobody(tmp_path):
+    script = """
+import os, sys
+del os.environ["ORT_DISABLE_TELEMETRY"]
+from pwgan import cli
+assert os.environ["ORT_DISABLE_TELEMETRY"] == "1" and "onnxruntime" not in sys.modules
+assert cli.main(sys.argv[1:]) == 0 and "onnxruntime" in sys.modules and "torch" not in sys.modules"""
+    (home := tmp_path / "home").mkdir()
+    words = "synthesize", write_wav(tmp_path / "a.wav"), "-o", tmp_path / "out", "--device", "cpu"
+    python("-c", script, *words, env={"HOME": str(home), "XDG_CACHE_HOME": str(home)})
+    assert not list(home.iterdir())  # its telemetry would keep a device id here
+
+
+def test_the_bundled_graph_is_the_bundled_model(render, default_model, capsys):
+    """If this fails, export the model again, as its card says."""
+    mel, f0 = sung(150)
+    expected = default_model(mel, f0=f0, seed=0)
+    for flags, engine, most in (((), "CPUExecutionProvider", -60), (["--torch"], "torch on cpu", -120)):
+        assert decibels(render(mel.numpy(), "--device", "cpu", *flags, f0=f0.numpy(), model="default"), expected) < most
+        assert engine in capsys.readouterr().err
+
+
+def test_a_gpu_or_another_type_keeps_the_bundled_model_in_torch(render, monkeypatch, capsys):
+    render(MEL[:9], "--dtype", "bfloat16", model="default")
+    assert "with torch" in capsys.readouterr().err
+    monkeypatch.setattr(shutil, "which", lambda name: name == "nvidia-smi")
+    render(MEL[:9], model="default")
+    assert "with torch" in capsys.readouterr().err
 
 
 def test_help_imports_no_torch():

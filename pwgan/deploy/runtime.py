@@ -74,7 +74,7 @@ class OnnxVocoder:
             self.about["tile_frames"] if self.provider == CPU else GPU_TILE_SAMPLES // self.definition.hop_length
         )
 
-    def _open_streaming(self, **options: int) -> Any:
+    def _open_streaming(self, **options: Any) -> Any:
         """The streaming graph of the same export, if it is there."""
         name = self.path.name if self.about["streaming"] else self.about["streaming_file"]
         if name and (path := self.path.with_name(name)).is_file():
