@@ -31,7 +31,7 @@ def _as_signal(image: Tensor) -> Tensor:
 
 
 def _suits_onednn(x: Tensor) -> bool:
-    """torch hands small and one-tap kernels to BLAS, which runs at under half oneDNN's speed on AMD processors."""
+    """torch hands small and one-tap kernels to BLAS, which runs at half oneDNN's speed on AMD with AVX-512."""
     plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     return HAS_ONEDNN and plain and not torch.jit.is_tracing()
 
@@ -77,6 +77,8 @@ class _OneDnnWithGradients(torch.autograd.Function):
 
 def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None = None, dilation: int = 1, groups: int = 1) -> Tensor:
     """Unpadded convolution. Time-major memory is channels-last, so the fast 2-D kernels need no copy."""
+    if BLAS_KEEPS_PACE and kernel.dim() == 2 and x.dtype == kernel.dtype:
+        return F.linear(x, kernel, bias)
     mixed = torch.is_autocast_enabled(x.device.type)
     if groups > 1 and x.is_cpu and (mixed or kernel.dtype != torch.float32):  # oneDNN can hang in 16 bits
         with torch.autocast("cpu", enabled=False):
@@ -85,7 +87,7 @@ def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None = None, dilation: in
             )
     if x.dtype != kernel.dtype and not mixed:
         x = x.to(kernel.dtype)
-    if _suits_onednn(x) and not (BLAS_KEEPS_PACE and kernel.dim() == 2):
+    if _suits_onednn(x):
         if saves_time(x, kernel):
             return convolve_by_points(x, [kernel], bias, dilation, 0)[0]
         rows = x.shape[0] * x.shape[1]

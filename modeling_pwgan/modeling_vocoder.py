@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -265,7 +266,7 @@ def _gathered(chunks: Iterable[tuple[Tensor, Tensor]], frames: int) -> Iterator[
 
 def _all_finite(values: Tensor) -> bool:
     """One pass and no copy: NaN and infinity both survive the sum."""
-    return bool(values.detach().sum().isfinite())
+    return math.isfinite(values.detach().sum())
 
 
 @functools.cache  # never evicted, since CUDA graphs read them
