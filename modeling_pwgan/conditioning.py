@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .configuration_pwgan import PWGanConfig
-from .layers import Conv, activation, convolve, init_xavier, reach, repeat_steps
+from .convolution import convolve
+from .layers import Conv, activation, init_xavier, reach, repeat_steps
 from .timeline import Timeline
 
 type Adder = Callable[[Tensor, Tensor], Tensor]  # adds the conditioning to a signal in place, given [weights, bias]

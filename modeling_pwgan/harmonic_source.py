@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from .configuration_pwgan import PWGanConfig
-from .layers import ConvNeXtBlock, Dense, convolve
+from .convolution import convolve
+from .layers import ConvNeXtBlock, Dense
 from .phase_network import PhaseNetwork, PhaseSteps
 from .phase_tracking import track
 from .spectral import Spectral

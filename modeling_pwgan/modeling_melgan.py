@@ -16,7 +16,8 @@ from .configuration_vocoder import (
     check_range,
     check_size,
 )
-from .layers import Conv, Upsample, add_projection, convolve, init_convolutions
+from .convolution import add_projection, convolve
+from .layers import Conv, Upsample, init_convolutions
 from .modeling_vocoder import VocoderModel
 from .pqmf import Design, join_bands
 from .timeline import Timeline

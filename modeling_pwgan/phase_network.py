@@ -13,7 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .configuration_pwgan import PWGanConfig
-from .layers import Dense, convolve, convolve_image
+from .convolution import convolve, convolve_image
+from .layers import Dense
 from .spectral import Spectral
 from .timeline import Timeline
 

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from .conditioning import Adder, Conditioning, Upsampler
 from .configuration_pwgan import PWGanConfig
+from .convolution import add_projection, as_kernel, convolve, convolve_as_products, convolve_each
 from .gpu import kernels_for
-from .layers import Dense, add_projection, as_kernel, convolve, convolve_as_products, convolve_each, init_xavier, reach
+from .layers import Dense, init_xavier, reach
 from .timeline import Timeline
 
 HALF_ROOT = math.sqrt(0.5)
@@ -129,7 +130,7 @@ class ResidualStack(nn.Module):
             sums = convolve_each(wide, [half.conv for half in weights.halves], weights.dilation, padding)
         z = gate(*(condition(y, half.aux) for y, half in zip(sums, weights.halves, strict=True)))
         if skips is None:
-            skips = convolve(z, weights.skip)
+            skips = convolve(z, weights.skip).float()
         else:
             skips = add_projection(timeline.align(skips, lag), z, weights.skip)
         return convolve(z, weights.out, weights.out_bias).add_(x, alpha=weights.carry), skips
@@ -159,6 +160,10 @@ class ResidualStack(nn.Module):
         """`signal` [batch, samples, inputs] and normalised `mel`, at the same lag -> [batch, samples, 1]."""
         lag, conditioning = timeline.lag, self.upsampler(mel, timeline)
         skips = self.skips(timeline.align(signal, lag), conditioning, timeline)
-        if self.skip.bias is not None:
-            skips = skips + self.by_layer(self.skip.bias).sum(0)
-        return self.last(F.relu(self.hidden(F.relu(skips * len(self.dilations) ** -0.5)))).float()
+        # Rounding these sums to 16 bits would put a floor of noise under the quiet bands.
+        with torch.autocast(skips.device.type, enabled=False):
+            x = skips if self.skip.bias is None else skips + self.by_layer(self.skip.bias).float().sum(0)
+            x = x * len(self.dilations) ** -0.5
+            for layer in (self.hidden, self.last):
+                x = convolve(F.relu(x), layer.weight.float(), layer.bias.float())
+        return x

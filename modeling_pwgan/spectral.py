@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers.audio_utils import mel_filter_bank
 
-from .layers import convolve
+from .convolution import convolve
 from .timeline import Timeline
 
 

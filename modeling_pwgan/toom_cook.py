@@ -12,15 +12,19 @@ from torch import Tensor
 
 # With AVX-512, the direct oneDNN kernel can be over twice as fast as the BLAS that this runs on.
 BLAS_KEEPS_PACE = torch.backends.cpu.get_cpu_capability() == "AVX2"
-MIN_ROWS, TAPS, BLOCK_STEPS = 512, range(2, 16), 3072
+MIN_STEPS, TAPS, BLOCK_STEPS = 512, range(2, 16), 3072
 AT_ONE = 2  # the product at the point 1, which every output takes whole
 MIN_WIDTH_TIMES_TAPS, MIN_WIDTH = 192, 64  # below these the transforms cost more than they save
 
 
-def saves_time(x: Tensor, kernel: Tensor) -> bool:
+def saves_time(x: Tensor, kernel: Tensor, dilation: int, padding: int) -> bool:
     taps, width = kernel.shape[-1], min(kernel.shape[:2])
     wide = width >= MIN_WIDTH and width * taps >= MIN_WIDTH_TIMES_TAPS and kernel.shape[1] == x.shape[2]
-    return BLAS_KEEPS_PACE and kernel.dim() == 4 and taps in TAPS and wide and x.shape[1] >= MIN_ROWS
+    if not (BLAS_KEEPS_PACE and kernel.dim() == 4 and taps in TAPS and wide):
+        return False
+    steps = x.shape[1] + 2 * padding - (taps - 1) * dilation
+    spare = -steps % (len(_transforms(taps)[2]) * dilation)  # computed to fill the last group of tiles
+    return steps >= max(MIN_STEPS, 4 * spare)
 
 
 def _evaluation(coefficients: int, points: int) -> np.ndarray:
@@ -93,11 +97,8 @@ class _ByPoints(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *dys: Tensor) -> Any:
         (taps, dilation, padding), (batch, length, inputs), (x, *weights) = ctx.plan, ctx.shape, ctx.saved_tensors
-        (of_signal, _, of_result), span, (_, needs_x, needs_bias, *_) = (
-            _transforms(taps),
-            (taps - 1) * dilation,
-            ctx.needs_input_grad,
-        )
+        (of_signal, _, of_result), span = _transforms(taps), (taps - 1) * dilation
+        needs_x, needs_bias = ctx.needs_input_grad[1:3]
         outputs, steps, dweights = len(of_result), dys[0].shape[1], [torch.zeros_like(one) for one in weights]
         dx = dys[0].new_zeros(batch, steps + span + outputs * dilation if needs_x else 0, inputs)
         for row, start, count in _blocks(batch, steps, outputs * dilation):
@@ -128,7 +129,7 @@ def _evaluated(kernel: Tensor) -> Tensor:
 def convolve_by_points(
     x: Tensor, kernels: Sequence[Tensor], bias: Tensor | None, dilation: int, padding: int
 ) -> tuple[Tensor, ...]:
-    """As `layers.convolve_padded`, for each kernel."""
+    """As `convolve_padded`, for each kernel."""
     return _ByPoints.apply((kernels[0].shape[3], dilation, padding), x, bias, *map(_evaluated, kernels))
 
 
@@ -149,9 +150,8 @@ def graph_by_points(x: Tensor, matrices: list[Tensor], dilation: int, steps: Any
     rows = x.index_select(1, reads.flatten().clamp(max=steps + ((taps - 1) * dilation - 1)))
     values, results = (of_signal @ rows.reshape(window, -1)).reshape(products, -1, inputs), []
     for matrix in matrices:
-        weights = (of_kernel.type_as(x) @ matrix.t().reshape(taps, -1)).reshape(
-            products, inputs, -1
-        )  # folded on loading
-        y = of_result @ (values @ weights).reshape(products, -1)
+        # Tied to `x`, this stays a step of the graph, so the file holds only the smaller matrix.
+        weights = of_kernel.type_as(x) @ matrix.t().reshape(taps, -1)
+        y = of_result @ (values @ weights.reshape(products, inputs, -1)).reshape(products, -1)
         results.append(y.reshape(1, -1, int(matrix.shape[0])).index_select(1, places))
     return results

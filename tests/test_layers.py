@@ -7,8 +7,8 @@ from helpers import decibels, sung, tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modeling_pwgan import toom_cook
-from modeling_pwgan.layers import as_kernel, convolve
+from modeling_pwgan import convolution, toom_cook
+from modeling_pwgan.convolution import as_kernel, convolve
 from modeling_pwgan.residual_stack import gate
 
 
@@ -57,3 +57,19 @@ def test_the_gate_has_the_right_gradients_even_when_saturated():
     a, b = (one.double() for one in inputs)
     results = gate(*(one.clone() for one in inputs)), ((a / 2).tanh() / 2 * b.sigmoid()).float()
     torch.testing.assert_close(*([y, *torch.autograd.grad(y.sum(), inputs)] for y in results), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_wide_stack_trains_the_same_by_points(causal, monkeypatch):
+    sizes = {"layers": 3, "stacks": 1, "residual_channels": 64, "gate_channels": 128, "use_causal_conv": causal}
+    model, results = tiny("noise", **sizes).train(), []
+    with torch.no_grad():  # keep the output's ReLUs from switching on a rounding error
+        model.stack.hidden.bias += 3
+        model.stack.skip.bias += 3
+    for enabled in (False, True):
+        for module in (toom_cook, convolution):
+            monkeypatch.setattr(module, "BLAS_KEEPS_PACE", enabled)
+        wave = model(sung(60)[0].view(2, 30, 80), seed=0)
+        results.append([wave.detach(), *torch.autograd.grad(wave.square().sum(), list(model.parameters()))])
+    assert not torch.equal(results[0][0], results[1][0])
+    assert all(decibels(*pair) < -80 for pair in zip(*results, strict=True))

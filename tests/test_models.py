@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from helpers import STREAMING, TINY, decibels, python, sung, tiny
+from helpers import DATA, PHRASE_MEL, STREAMING, TINY, decibels, python, sung, tiny
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
@@ -188,6 +188,16 @@ def test_bfloat16_stays_close(name):
     model, (mel, f0) = tiny(name), sung(40)
     expected = model(mel, f0=f0, seed=0)
     assert decibels(model.bfloat16()(mel, f0=f0, seed=0), expected) < (-8 if name == "style_melgan" else -25)
+
+
+@pytest.mark.parametrize("cast", [False, True])
+def test_bfloat16_leaves_a_trained_stacks_quiet_bands_quiet(cast):
+    model, mel = PWGanModel.from_pretrained(DATA / "noise_model"), PHRASE_MEL[:200]
+    waves = [model(mel, seed=0)]
+    with torch.autocast("cpu", torch.bfloat16, enabled=not cast):
+        waves.append((model.bfloat16() if cast else model)(mel, seed=0))
+    exact, rounded = (log_mel(wave.numpy(), MelDefinition()).clip(-6) for wave in waves)
+    assert 0 < 20 * np.abs(exact - rounded).mean() < 0.5  # int8's gate, in dB
 
 
 @pytest.mark.parametrize(
