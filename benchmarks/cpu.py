@@ -197,8 +197,8 @@ class Bench:
         )
 
 
-def over_lengths(works, lengths, budget):
-    """Skips a side that would take longer than `budget` seconds, or more memory than there is."""
+def over_lengths(works, lengths, budget, bounded):
+    """Skips a side that would take longer than `budget` seconds or, unless `bounded`, more memory than there is."""
     for work in works.values():
         work(lengths[0])
     results, before = {name: {"seconds": 0, "mb": 0} for name in works}, lengths[0]
@@ -207,7 +207,7 @@ def over_lengths(works, lengths, budget):
         fits = [
             name
             for name, last in results.items()
-            if last["seconds"] * growth < budget and (name == "ours" or last["mb"] * growth < available_mb())
+            if last["seconds"] * growth < budget and (name in bounded or last["mb"] * growth < available_mb())
         ]
         clip(seconds)
         if results := fits and race({name: functools.partial(works[name], seconds) for name in fits}) or {}:
@@ -219,7 +219,8 @@ def measure(bench, only, lengths, budget):
         for work, interface, against, mine, theirs in group():
             if re.search(only, f"{work} {interface}"):
                 allowed = budget * 20 if interface == "command" else budget  # start-up does not grow with the clip
-                for row in over_lengths({"ours": mine} | ({"peer": theirs} if theirs else {}), lengths, allowed):
+                works = {"ours": mine} | ({"peer": theirs} if theirs else {})
+                for row in over_lengths(works, lengths, allowed, bounded=() if work == "style_melgan" else ["ours"]):
                     yield {"work": work, "interface": interface, "against": against} | row
     for work, interface, against, seconds, make in bench.once():
         if re.search(only, f"{work} {interface}"):

@@ -18,10 +18,12 @@ from .configuration_vocoder import (
     check_size,
 )
 from .layers import Conv, Upsample, init_convolutions, repeat_steps
-from .modeling_vocoder import VocoderModel
+from .modeling_vocoder import GPU_TILE_SAMPLES, VocoderModel
 from .timeline import Timeline
 
 WINDOW_BANKS = ((1, 0, 0.0, 0.0), (2, 62, 0.267, 9.0), (4, 62, 0.142, 9.0), (8, 62, 0.07949, 9.0))
+
+TILE_STEPS = 8192
 
 
 class StyleMelGanConfig(VocoderConfig):
@@ -85,9 +87,23 @@ class StyleHalf(nn.Module):
         self.gate = Conv(width, 2 * width, taps, dilation=dilation, bias=config.bias)
 
     def forward(self, x: Tensor, condition: Tensor, timeline: Timeline) -> tuple[Tensor, Tensor]:
+        """Only the normalisation needs the whole clip, so the rest runs in overlapping tiles."""
+        x, size = _standardise(x), max(1, (TILE_STEPS if x.is_cpu else GPU_TILE_SAMPLES) // self.scale)
+        if torch.jit.is_tracing() or torch.is_grad_enabled() or x.shape[1] <= size:
+            return self._restyled(x, condition, timeline)
+        overlap = -(-sum(conv.reach[0] for conv in (self.condition, self.style, self.gate)) // self.scale)
+        y, refined = (x.new_empty(len(x), x.shape[1] * self.scale, x.shape[2]) for _ in range(2))
+        for start in range(0, x.shape[1], size):
+            read = slice(first := max(0, start - overlap), start + size + overlap)
+            for whole, tile in zip((y, refined), self._restyled(x[:, read], condition[:, read], timeline), strict=True):
+                kept = tile[:, (start - first) * self.scale :][:, : size * self.scale]
+                whole[:, start * self.scale : (start + size) * self.scale] = kept
+        return y, refined
+
+    def _restyled(self, x: Tensor, condition: Tensor, timeline: Timeline) -> tuple[Tensor, Tensor]:
         condition = self.condition(repeat_steps(condition, self.scale), timeline)
         gain, shift = self.style(condition, timeline).chunk(2, 2)
-        a, b = self.gate(torch.addcmul(shift, gain, repeat_steps(_standardise(x), self.scale)), timeline).chunk(2, 2)
+        a, b = self.gate(torch.addcmul(shift, gain, repeat_steps(x, self.scale)), timeline).chunk(2, 2)
         tanh = (b * 2).sigmoid_() * 2 - 1  # several times faster than torch's tanh on AMD processors
         return (a.softmax(2) if self.softmax else a.sigmoid()) * tanh, condition
 
@@ -131,5 +147,5 @@ class StyleMelGanModel(VocoderModel):
         for block, scale in enumerate(self.config.upsample_scales):
             y, condition = self.halves[2 * block](x, condition, timeline)
             y, condition = self.halves[2 * block + 1](y, condition, timeline)
-            x = repeat_steps(x, scale) + y
+            x = y.add_(repeat_steps(x, scale))
         return self.output_conv(x, timeline)[:, : frames * timeline.hop, 0].float().tanh()

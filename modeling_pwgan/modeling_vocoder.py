@@ -125,15 +125,16 @@ class VocoderModel(StrictModel):
     def lag(self) -> int:
         """Samples that the layers look ahead."""
         if (key := (self.device, self._fused)) not in self._lags:
-            stream, mel = (
-                Stream(self.config.hop_length),
-                torch.zeros(1, 1, self.config.num_mel_bins, device=self.device),
-            )
-            stream.begin(1, 0, 1)
-            with torch.no_grad():
-                self.render(mel, None, mel.new_zeros(1, stream.hop), stream)
-            self._lags[key] = stream.lag
+            self._lags[key] = self.trial_stream().lag
         return self._lags[key]
+
+    @torch.no_grad()
+    def trial_stream(self) -> Stream:
+        """A stream after one frame, which shows how far the layers look."""
+        stream, mel = Stream(self.config.hop_length), torch.zeros(1, 1, self.config.num_mel_bins, device=self.device)
+        stream.begin(1, 0, 1)
+        self.render(mel, None, mel.new_zeros(1, stream.hop), stream)
+        return stream
 
     def _as_tensor(self, value: Any) -> Tensor:
         value = value if isinstance(value, Tensor) else torch.from_numpy(np.array(value, np.float32))

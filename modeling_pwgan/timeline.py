@@ -121,6 +121,7 @@ class Stream(Timeline):
         """Start a chunk at frame `position`. Frames from `clip_frames` on are filler that flushes the layers."""
         self.frames, self.position, self.clip_frames = int(frames), position, clip_frames
         self.lag, self._previous, self.state = 0, iter(self.state), []
+        self.looked_back = 0  # samples, summed over all layers: no output depends on an earlier input than that
         self._room: dict[int, tuple[Tensor, Tensor]] = {}  # by rate: the clip's steps up to each step, and from it
 
     def _rate(self, x: Tensor) -> int:
@@ -158,6 +159,7 @@ class Stream(Timeline):
         wide = self.with_past(self._silenced(x) if edge == "zeros" else x, left + right)
         first, length = self.span(x, left + right)
         self.lag += right * self.hop // self._rate(x)
+        self.looked_back += left * self.hop // self._rate(x)
         if edge == "zeros" or (isinstance(first, int) and 0 <= first <= length - wide.shape[1]):
             return wide
         positions = torch.arange(wide.shape[1], device=x.device) + first

@@ -157,12 +157,15 @@ WIDE = {"layers": 10, "stacks": 1, "residual_channels": 64, "gate_channels": 128
         ("noise", WIDE | {"layers": 3, "kernel_size": 5, "hop_length": 300, "upsample_scales": [4, 5, 3, 5]}),
         ("causal", {"layers": 9, "stacks": 1, "kernel_size": 3}),
         ("general", {}),
+        ("hifigan", {}),
+        ("melgan", {}),
+        ("vocos", {}),
     ],
 )
-def test_a_stack_sounds_the_same_in_any_chunks_and_on_any_threads(name, sizes, tmp_path):
+def test_an_export_sounds_the_same_in_any_chunks_and_on_any_threads(name, sizes, tmp_path):
     export(model := tiny(name, **sizes), tmp_path)
-    expected = model(mel := sung(301)[0], seed=3)
-    for threads in (1, 2, 5):
+    expected = model(mel := sung(901)[0], seed=3)
+    for threads in (1, 2, 4):
         runtime = OnnxVocoder(tmp_path / "model.onnx", "cpu", threads)
         assert runtime._workers(len(mel)) == (threads > 1) * threads
         assert decibels(runtime(mel.numpy(), seed=3), expected) < -100

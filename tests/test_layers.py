@@ -7,7 +7,7 @@ from helpers import decibels, sung, tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modeling_pwgan import convolution, toom_cook
+from modeling_pwgan import convolution, modeling_style_melgan, toom_cook
 from modeling_pwgan.convolution import as_kernel, convolve
 from modeling_pwgan.residual_stack import gate
 
@@ -73,3 +73,10 @@ def test_a_wide_stack_trains_the_same_by_points(causal, monkeypatch):
         results.append([wave.detach(), *torch.autograd.grad(wave.square().sum(), list(model.parameters()))])
     assert not torch.equal(results[0][0], results[1][0])
     assert all(decibels(*pair) < -80 for pair in zip(*results, strict=True))
+
+
+def test_style_melgan_sounds_the_same_in_tiles(monkeypatch):
+    model, mel = tiny("style_melgan"), sung(50)[0].view(2, 25, 80)
+    whole = model(mel, seed=0)
+    monkeypatch.setattr(modeling_style_melgan, "TILE_STEPS", 75)
+    assert decibels(model(mel, seed=0), whole) < -90

@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 
 from modeling_pwgan import PWGanModel, VocoderModel
-from modeling_pwgan.layers import reach
 from processing.files import locked, staged, write_text
 from processing.mel import MelDefinition, log_mel
 from processing.voice import held_note
@@ -64,11 +63,10 @@ def _tile_frames(model: VocoderModel) -> int:
 
 def _overlap_frames(model: VocoderModel) -> int | None:
     """Frames on each side that make a part of a clip exact. The harmonic source's phase depends on all the past."""
-    if not isinstance(model, PWGanModel) or model.stack is None or model.uses_f0:
+    if model.uses_f0 or not model.can_stream:
         return None
-    stack, hop = model.stack, model.config.hop_length
-    past = -(-reach(stack.taps, sum(stack.dilations), stack.causal)[0] // hop) + stack.upsampler.reach[0]
-    return max(past + stack.upsampler.window + 2, -(-model.lag // hop))  # 2 for a linear interpolation
+    stream = model.trial_stream()
+    return max(1, -(-max(stream.looked_back, stream.lag) // stream.hop))
 
 
 def write_graphs(model: VocoderModel, folder: Path) -> dict[str, str]:

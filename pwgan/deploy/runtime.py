@@ -161,17 +161,16 @@ class OnnxVocoder:
         return workers if workers >= max(2, min(self.threads, 4)) else 0
 
     def _in_parts(self, clip: Chunk, seed: int | None, workers: int) -> np.ndarray:
-        """The residual stack's many small steps share threads badly, so each thread streams a part of its own."""
+        """A graph's many small steps share threads badly, so each thread streams a part of its own."""
         (mel, _, noise), hop, overlap = clip, self.definition.hop_length, self.about["overlap_frames"]
         wave = np.empty(len(mel) * hop, np.float32)
-        noise = np.random.default_rng(seed).standard_normal(len(wave), np.float32) if noise is None else noise
+        if noise is None and self.about["uses_noise"]:
+            noise = np.random.default_rng(seed).standard_normal(len(wave), np.float32)
 
         def render(span: tuple[int, int]) -> None:
             (start, end), first = span, max(0, span[0] - overlap)
-            tiles, pieces = (
-                self._tiles(mel[first : end + overlap], None, noise[first * hop : (end + overlap) * hop]),
-                [],
-            )
+            own_noise = None if noise is None else noise[first * hop : (end + overlap) * hop]
+            tiles, pieces = self._tiles(mel[first : end + overlap], None, own_noise), []
             for piece in self._pieces(self._streaming_on_one_thread, tiles, seed):
                 pieces.append(piece)
                 if sum(map(len, pieces)) >= (end - first) * hop:  # only the last part needs flushing
