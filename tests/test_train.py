@@ -69,9 +69,11 @@ def curve(run, name):
     ],
 )
 def test_every_generator_learns_and_then_meets_its_discriminator(name, preset, recordings, tmp_path):
-    steps = 90 if name == "melgan" else 30  # its output starts under the loss's floor
+    steps = 30
     flags = sets(log_every=1, discriminator_start=steps - 3, loss__adversarial=1, generator_optimizer__warmup_steps=0)
     flags += [*tiny_training(name, preset), "--learning-rate", 2e-3, "--max-steps", steps]
+    if name == "melgan":  # a narrow, deep one stays under the loss's floor for hundreds of steps
+        flags += sets(model__channels=192, model__stacks=1)
     assert train(recordings, tmp_path, *flags) == 0
     totals = curve(tmp_path, "generator/total")
     assert np.mean(totals[-10:-2]) < np.mean(totals[:4]) and len(curve(tmp_path, "discriminator/total")) == 2
