@@ -25,7 +25,6 @@ QUANTISED = {WHOLE: "model_quantized.onnx", STREAMING: "model_streaming_quantize
 MARKER = ".exported"
 MAX_ERROR, MAX_HARMONIC_DB, CHECK_HZ = 1e-4, -60.0, 220.0
 HARMONIC_TILE_FRAMES = 1024
-STACK_TILE_SAMPLES = 3072  # Toom-Cook's six outputs at a dilation of 512
 WHOLE_SAMPLES = 1 << 18  # up to here the whole-clip graph is the faster, unless there is a residual stack
 
 
@@ -56,9 +55,10 @@ def _check(model: VocoderModel, name: str, ours: np.ndarray, theirs: np.ndarray)
 
 
 def _tile_frames(model: VocoderModel) -> int:
+    """The residual stack needs more cache in ONNX Runtime than in torch."""
     if model.uses_f0:
         return HARMONIC_TILE_FRAMES
-    return max(8, STACK_TILE_SAMPLES // model.config.hop_length) if isinstance(model, PWGanModel) else model.tile_frames
+    return model.tile_frames // 2 if isinstance(model, PWGanModel) else model.tile_frames
 
 
 def _overlap_frames(model: VocoderModel) -> int | None:
