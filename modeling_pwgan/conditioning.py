@@ -42,27 +42,27 @@ class Conditioning:
         if past:  # a late layer's hop straddles two frames, so it reads one more row
             features = F.pad(timeline.with_past(features[:, taps - 1 :], taps - 1 + past), (0, 0, 1, 0))
             earlier, basis, taps = F.pad(basis, (0, 1)), F.pad(basis, (1, 0)), taps + 1
-        windows = torch.stack([features[:, tap : tap - taps + 1 or None] for tap in range(taps)], 2)
         # One more row, which holds only a 1 and has the weight 1, brings the bias.
-        one = F.pad(torch.ones_like(windows[:, :, :1, :1]), (int(windows.shape[3]), 0))
-        windows, taps = torch.cat([F.pad(windows, (0, 1)), one], 2).flatten(1, 2), taps + 1
+        one = F.pad(torch.ones_like(features[:, :1, :1]), (int(features.shape[2]), 0))
+        rows = torch.cat([one, F.pad(features, (0, 1))], 1)
+        frames, offsets = (torch.arange(count, device=rows.device) for count in (basis.shape[0], taps))
+        windows = F.pad(frames[:, None] + offsets + 1, (0, 1))
         earlier, basis = (F.pad(weights, (0, 1), value=1.0) for weights in (earlier, basis))
         for whole, part in (divmod(delay, hop) for delay in delays):
             weights = basis[past - whole : -whole or None]
             if part:
                 weights = torch.cat([earlier[past - whole - 1 : -whole - 1, -part:], weights[:, :-part]], 1)
-            rows = windows[:, (past - whole) * taps : -whole * taps or None]
-            yield functools.partial(_add_spread, rows, weights, batch)
+            yield functools.partial(_add_spread, rows, windows[past - whole : -whole or None].flatten(), weights, batch)
 
 
 def _add_projected(features: Tensor, y: Tensor, projection: Tensor) -> Tensor:
     return y.add_(convolve(features, projection))
 
 
-def _add_spread(rows: Tensor, basis: Tensor, batch: int, y: Tensor, projection: Tensor) -> Tensor:
-    """`rows` is [batch, frames * taps, mels + 1], and `basis` is [frames, hop, taps]."""
+def _add_spread(rows: Tensor, windows: Tensor, basis: Tensor, batch: int, y: Tensor, projection: Tensor) -> Tensor:
+    """`rows` is [batch, rows, mels + 1], `windows` lists each frame's rows, and `basis` is [frames, hop, taps]."""
     taps, channels = int(basis.shape[2]), int(y.shape[2])
-    projected = convolve(rows, projection).reshape(batch, -1, taps, channels)
+    projected = convolve(rows, projection).index_select(1, windows).reshape(batch, -1, taps, channels)
     if torch.jit.is_tracing() or batch > 1 or y.dtype != basis.dtype or y.dtype != projected.dtype:
         return y.add_((basis @ projected).reshape(batch, -1, channels))
     return _AddProduct.apply(y, basis, projected[0])

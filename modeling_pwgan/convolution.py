@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .toom_cook import BLAS_KEEPS_PACE, convolve_by_points, graph_by_points, saves_time, saves_time_in_a_graph
+from .toom_cook import BLAS_KEEPS_PACE, convolve_by_points, saves_time
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available()
 GRADIENT_BLOCK_STEPS = 2048
@@ -129,16 +129,6 @@ def convolve_each(x: Tensor, kernels: list[Tensor], dilation: int, padding: int)
         return convolve_by_points(x, kernels, None, dilation, padding)
     wide = F.pad(x, (0, 0, padding, padding)) if padding else x
     return (convolve(wide, kernel, None, dilation) for kernel in kernels)
-
-
-def convolve_as_products(x: Tensor, matrices: list[Tensor], dilation: int, steps: Any) -> Iterable[Tensor]:
-    """For a trace: one clip's unpadded convolution with each [out, taps * in] matrix."""
-    taps = int(matrices[0].shape[1]) // int(x.shape[2])
-    if saves_time_in_a_graph(matrices[0], taps):
-        return graph_by_points(x, matrices, dilation, steps)
-    reads = torch.arange(steps) + torch.arange(taps)[:, None] * dilation
-    side_by_side = x.index_select(1, reads.t().flatten()).reshape(1, -1, taps * int(x.shape[2]))
-    return [convolve(side_by_side, matrix) for matrix in matrices]
 
 
 def convolve_image(x: Tensor, kernel: Tensor, bias: Tensor, dilation: int) -> Tensor:

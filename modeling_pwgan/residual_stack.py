@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -10,28 +11,38 @@ from torch import Tensor, nn
 
 from .conditioning import Adder, Conditioning, Upsampler
 from .configuration_pwgan import PWGanConfig
-from .convolution import add_projection, as_kernel, convolve, convolve_as_products, convolve_each
+from .convolution import add_projection, as_kernel, convolve, convolve_each
 from .gpu import kernels_for
+from .graph_stream import GraphStream
 from .layers import Dense, init_xavier, reach
 from .timeline import Timeline
+from .toom_cook import saves_time_in_a_graph
 
 HALF_ROOT = math.sqrt(0.5)
 RESCALE_EVERY = 6  # layers
 
 
-class HalfWeights(NamedTuple):
-    conv: Tensor
-    matrix: Tensor  # `conv`, for taps that lie side by side
-    aux: Tensor  # with the bias as its last column
-
-
 class LayerWeights(NamedTuple):
     dilation: int
-    halves: list[HalfWeights]  # the tanh's, then the sigmoid's
+    kernels: list[Tensor]  # the tanh's, then the sigmoid's
+    projections: list[Tensor]  # of the conditioning, with the bias as their last column
     out: Tensor
     out_bias: Tensor | None
     skip: Tensor
     carry: float  # the residual's factor
+    silence: Tensor | None = None  # the signal outside the clip, if that is not zero
+
+
+def _without_biases(layers: list[LayerWeights]) -> Iterator[LayerWeights]:
+    """The same layers for a signal that leaves out the sum of their output biases, which saves a pass in each."""
+    offset = layers[0].out.new_zeros(len(layers[0].out))
+    for layer in layers:
+        projections = [
+            projection + F.pad((kernel.sum((2, 3)) @ offset)[:, None], (projection.shape[1] - 1, 0))
+            for kernel, projection in zip(layer.kernels, layer.projections, strict=True)
+        ]
+        yield layer._replace(projections=projections, out_bias=None, silence=-offset[None, None])
+        offset = offset * layer.carry + (0 if layer.out_bias is None else layer.out_bias)
 
 
 def gate(a: Tensor, b: Tensor) -> Tensor:
@@ -40,8 +51,6 @@ def gate(a: Tensor, b: Tensor) -> Tensor:
         return _LeanGate.apply(a, b)
     # That is sigmoid(a) - 1/2, and torch's tanh is ten times slower than its sigmoid on AMD processors.
     first = a.float().sigmoid_()  # 16 bits are too coarse for the difference
-    if torch.jit.is_tracing():
-        return (first - 0.5).to(b.dtype) * b.sigmoid_()
     return first.sub_(0.5).to(b.dtype).mul_(b.sigmoid_())
 
 
@@ -86,37 +95,30 @@ class ResidualStack(nn.Module):
     def by_layer(self, weight: Tensor) -> Tensor:
         return weight.unflatten(0, (len(self.dilations), -1))
 
-    def _layer_weights(self) -> list[LayerWeights]:
+    def _layer_weights(self, timeline: Timeline) -> list[LayerWeights]:
         """Each layer's weights, with the constants of `gate` and of the residual sum folded in."""
         stacked = self.conv.weight, self.conv.bias, self.aux.weight, self.out.weight, self.out.bias, self.skip.weight
         columns = ([None] * len(self.dilations) if one is None else self.by_layer(one) for one in stacked)
-        layers = []
+        layers, gain = [], 1 if timeline.is_graph else 2  # a graph takes the tanh itself
         for index, (dilation, conv, bias, aux, out, out_bias, skip) in enumerate(
             zip(self.dilations, *columns, strict=True)
         ):
             # The signal grows by what each sum should have shrunk it, and is scaled back only now and then.
             before, after = (HALF_ROOT ** -(at % RESCALE_EVERY) for at in (index, index + 1))
             aux = F.pad(aux, (0, 1)) if bias is None else torch.cat([aux, bias[:, None]], 1)
-            halves = []
-            for rows, projection, factor in zip(conv.mT.chunk(2), aux.chunk(2), (2, 1), strict=True):
-                matrix = (rows * (factor / before)).flatten(1)
-                halves.append(HalfWeights(as_kernel(matrix.view_as(rows).mT), matrix, projection * factor))
-            out_bias = None if out_bias is None else out_bias * (HALF_ROOT * after)
+            kernels = [as_kernel(half * (k / before)) for half, k in zip(conv.chunk(2), (gain, 1), strict=True)]
+            projections = [half * k for half, k in zip(aux.chunk(2), (gain, 1), strict=True)]
+            out, out_bias = out * (gain * HALF_ROOT * after), None if out_bias is None else out_bias * HALF_ROOT * after
             carry = 1.0 if (index + 1) % RESCALE_EVERY else HALF_ROOT**RESCALE_EVERY
-            layers.append(LayerWeights(dilation, halves, out * (2 * HALF_ROOT * after), out_bias, skip * 2, carry))
-        return layers
+            layers.append(LayerWeights(dilation, kernels, projections, out, out_bias, skip * gain, carry))
+        by_points = isinstance(timeline, GraphStream) and saves_time_in_a_graph(layers[0].kernels[0])
+        return list(_without_biases(layers)) if by_points else layers
 
-    def _layer(
-        self,
-        x: Tensor,
-        skips: Tensor | None,
-        condition: Adder,
-        weights: LayerWeights,
-        timeline: Timeline,
-        steps: int,
-    ) -> tuple[Tensor, Tensor]:
-        lag, (left, right) = timeline.lag, reach(self.taps, weights.dilation, self.causal)
-        padding = 0
+    def _convolved(self, x: Tensor, weights: LayerWeights, timeline: Timeline) -> tuple[Iterable[Tensor], Tensor]:
+        """`x` through both kernels, and `x` in line with that."""
+        lag, (left, right), padding = timeline.lag, reach(self.taps, weights.dilation, self.causal), 0
+        if isinstance(timeline, GraphStream) and self.taps > 1:
+            return timeline.convolve_around(x, weights.kernels, weights.dilation, (left, right), weights.silence)
         if self.training and self.dropout:
             wide = timeline.pad(F.dropout(x, self.dropout), left, right)
             x = timeline.align(x, lag)
@@ -124,11 +126,14 @@ class ResidualStack(nn.Module):
             wide, padding = x, left
         else:
             wide, x = timeline.around(x, left, right)
-        if torch.jit.is_tracing() and not timeline.is_whole:  # in cache, faster than ONNX Runtime's changes of layout
-            sums = convolve_as_products(wide, [half.matrix for half in weights.halves], weights.dilation, steps)
-        else:
-            sums = convolve_each(wide, [half.conv for half in weights.halves], weights.dilation, padding)
-        z = gate(*(condition(y, half.aux) for y, half in zip(sums, weights.halves, strict=True)))
+        return convolve_each(wide, weights.kernels, weights.dilation, padding), x
+
+    def _layer(
+        self, x: Tensor, skips: Tensor | None, condition: Adder, weights: LayerWeights, timeline: Timeline
+    ) -> tuple[Tensor, Tensor]:
+        lag, (sums, x) = timeline.lag, self._convolved(x, weights, timeline)
+        a, b = itertools.starmap(condition, zip(sums, weights.projections, strict=True))
+        z = a.tanh() * b.sigmoid() if timeline.is_graph else gate(a, b)
         if skips is None:
             skips = convolve(z, weights.skip).float()
         else:
@@ -136,12 +141,11 @@ class ResidualStack(nn.Module):
         return convolve(z, weights.out, weights.out_bias).add_(x, alpha=weights.carry), skips
 
     def _run_layers(self, x: Tensor, conditioning: Conditioning, timeline: Timeline) -> Tensor:
-        layers = timeline.once(self, self._layer_weights)
+        layers = timeline.once(self, lambda: self._layer_weights(timeline))
         reaches = (timeline.delay_of(reach(self.taps, layer.dilation, self.causal)[1]) for layer in layers)
         delays, skips = list(itertools.accumulate(reaches)), None
-        steps = x.shape[1]  # read once, so that a graph shares its index tables between the layers
         for weights, condition in zip(layers, conditioning.adders(delays, timeline), strict=True):
-            x, skips = self._layer(x, skips, condition, weights, timeline, steps)
+            x, skips = self._layer(x, skips, condition, weights, timeline)
         assert skips is not None
         return skips
 

@@ -39,6 +39,7 @@ class Timeline:
         self.hop = hop
         self.lag = 0  # samples by which the signal being computed trails the input
         self.prepared = {} if prepared is None else prepared
+        self.is_graph = False  # an export is being prepared or traced
         self.f0_has_gaps = False
         self.f0_is_own = False  # a training label is the mel's own pitch
         self.first_phase: Tensor | float = 0.0  # cycles; training varies it
@@ -135,11 +136,12 @@ class Stream(Timeline):
         first, length = self.span(x, left)
         return isinstance(first, int) and 0 <= first <= length - x.shape[1] - left - right
 
-    def with_past(self, x: Tensor, steps: int) -> Tensor:
+    def with_past(self, x: Tensor, steps: int, *before: Tensor) -> Tensor:
+        """`before` goes ahead of the past, in the same copy."""
         if steps == 0:
             return x
         past = next(self._previous, None)
-        wide = torch.cat([x.new_zeros(x.shape[0], steps, *x.shape[2:]) if past is None else past, x], 1)
+        wide = torch.cat([*before, x.new_zeros(x.shape[0], steps, *x.shape[2:]) if past is None else past, x], 1)
         past = wide[:, -steps:]
         self.state.append(past.clone() if int(x.shape[1]) > 4 * steps else past)  # a view keeps all of `wide` alive
         return wide

@@ -23,8 +23,12 @@ def saves_time(x: Tensor, kernel: Tensor, dilation: int, padding: int) -> bool:
     if not (BLAS_KEEPS_PACE and kernel.dim() == 4 and taps in TAPS and wide):
         return False
     steps = x.shape[1] + 2 * padding - (taps - 1) * dilation
-    spare = -steps % (len(_transforms(taps)[2]) * dilation)  # computed to fill the last group of tiles
+    spare = -steps % (len(transforms(taps)[2]) * dilation)  # computed to fill the last group of tiles
     return steps >= max(MIN_STEPS, 4 * spare)
+
+
+def saves_time_in_a_graph(kernel: Tensor) -> bool:
+    return kernel.dim() == 4 and int(kernel.shape[3]) in TAPS and min(map(int, kernel.shape[:2])) >= MIN_WIDTH
 
 
 def _evaluation(coefficients: int, points: int) -> np.ndarray:
@@ -38,7 +42,7 @@ def _evaluation(coefficients: int, points: int) -> np.ndarray:
 
 
 @functools.cache
-def _transforms(taps: int) -> tuple[Tensor, ...]:
+def transforms(taps: int) -> tuple[Tensor, ...]:
     """For the signal, [products, window]; for the kernel, [products, taps]; for the result, [outputs, products]."""
     window = 8 if taps <= 3 else 12 + taps // 2 * 2
     outputs = window - taps + 1
@@ -75,7 +79,7 @@ class _ByPoints(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, plan: tuple[int, int, int], x: Tensor, bias: Tensor | None, *weights: Tensor) -> Any:
         taps, dilation, padding = ctx.plan = plan
-        (of_signal, _, of_result), span, ctx.shape = _transforms(taps), (taps - 1) * dilation, x.shape
+        (of_signal, _, of_result), span, ctx.shape = transforms(taps), (taps - 1) * dilation, x.shape
         outputs, group, steps = len(of_result), len(of_result) * dilation, x.shape[1] + 2 * padding - span
         results = tuple(x.new_empty(len(x), steps, one.shape[2]) for one in weights)
         for row, start, count in _blocks(len(x), steps, group):
@@ -97,7 +101,7 @@ class _ByPoints(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *dys: Tensor) -> Any:
         (taps, dilation, padding), (batch, length, inputs), (x, *weights) = ctx.plan, ctx.shape, ctx.saved_tensors
-        (of_signal, _, of_result), span = _transforms(taps), (taps - 1) * dilation
+        (of_signal, _, of_result), span = transforms(taps), (taps - 1) * dilation
         needs_x, needs_bias = ctx.needs_input_grad[1:3]
         outputs, steps, dweights = len(of_result), dys[0].shape[1], [torch.zeros_like(one) for one in weights]
         dx = dys[0].new_zeros(batch, steps + span + outputs * dilation if needs_x else 0, inputs)
@@ -123,7 +127,7 @@ class _ByPoints(torch.autograd.Function):
 def _evaluated(kernel: Tensor) -> Tensor:
     """[out, in, 1, taps] -> [products, in, out]."""
     channels, inputs, _, taps = kernel.shape
-    return (_transforms(taps)[1] @ kernel[:, :, 0].permute(2, 0, 1).reshape(taps, -1)).view(-1, channels, inputs).mT
+    return (transforms(taps)[1] @ kernel[:, :, 0].permute(2, 0, 1).reshape(taps, -1)).view(-1, channels, inputs).mT
 
 
 def convolve_by_points(
@@ -131,27 +135,3 @@ def convolve_by_points(
 ) -> tuple[Tensor, ...]:
     """As `convolve_padded`, for each kernel."""
     return _ByPoints.apply((kernels[0].shape[3], dilation, padding), x, bias, *map(_evaluated, kernels))
-
-
-def saves_time_in_a_graph(matrix: Tensor, taps: int) -> bool:
-    return taps in TAPS and min(int(matrix.shape[0]), int(matrix.shape[1]) // taps) >= MIN_WIDTH
-
-
-def graph_by_points(x: Tensor, matrices: list[Tensor], dilation: int, steps: Any) -> list[Tensor]:
-    """One clip's unpadded convolution with each [out, taps * in] matrix, in the steps that ONNX Runtime is good at."""
-    taps = int(matrices[0].shape[1]) // (inputs := int(x.shape[2]))
-    of_signal, of_kernel, of_result = _transforms(taps)
-    (products, window), outputs = map(int, of_signal.shape), int(of_result.shape[0])
-    group = outputs * dilation  # a group's `dilation` tiles interleave
-    tiles = steps // group * dilation + (steps % group).clamp(max=dilation)
-    tile, step = torch.arange(tiles), torch.arange(steps)
-    reads = tile + tile // dilation * (group - dilation) + torch.arange(window)[:, None] * dilation
-    places = step // dilation % outputs * tiles + step // group * dilation + step % dilation
-    rows = x.index_select(1, reads.flatten().clamp(max=steps + ((taps - 1) * dilation - 1)))
-    values, results = (of_signal @ rows.reshape(window, -1)).reshape(products, -1, inputs), []
-    for matrix in matrices:
-        # Tied to `x`, this stays a step of the graph, so the file holds only the smaller matrix.
-        weights = of_kernel.type_as(x) @ matrix.t().reshape(taps, -1)
-        y = of_result @ (values @ weights.reshape(products, inputs, -1)).reshape(products, -1)
-        results.append(y.reshape(1, -1, int(matrix.shape[0])).index_select(1, places))
-    return results

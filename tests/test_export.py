@@ -157,8 +157,11 @@ WIDE = {"layers": 10, "stacks": 1, "residual_channels": 64, "gate_channels": 128
         ("noise", WIDE | {"layers": 3, "kernel_size": 5, "hop_length": 300, "upsample_scales": [4, 5, 3, 5]}),
         ("causal", {"layers": 9, "stacks": 1, "kernel_size": 3}),
         ("general", {}),
+        ("causal", WIDE | {"layers": 7, "kernel_size": 2, "bias": False}),
         ("hifigan", {}),
+        ("hifigan", {"channels": 256, "upsample_kernel_sizes": [40, 8, 4, 4]}),
         ("melgan", {}),
+        ("melgan", {"channels": 256}),
         ("vocos", {}),
     ],
 )

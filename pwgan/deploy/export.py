@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from modeling_pwgan import PWGanModel, VocoderModel
+from modeling_pwgan import HiFiGanModel, MelGanModel, VocoderModel
 from processing.files import locked, staged, write_text
 from processing.mel import MelDefinition, log_mel
 from processing.voice import held_note
@@ -25,7 +25,7 @@ QUANTISED = {WHOLE: "model_quantized.onnx", STREAMING: "model_streaming_quantize
 MARKER = ".exported"
 MAX_ERROR, MAX_HARMONIC_DB, CHECK_HZ = 1e-4, -60.0, 220.0
 HARMONIC_TILE_FRAMES = 1024
-WHOLE_SAMPLES = 1 << 18  # up to here the whole-clip graph is the faster, unless there is a residual stack
+WHOLE_SAMPLES, WIDE_CHANNELS = 1 << 18, 256
 
 
 def _traced(model: VocoderModel, **options: bool) -> onnx.ModelProto:
@@ -54,11 +54,10 @@ def _check(model: VocoderModel, name: str, ours: np.ndarray, theirs: np.ndarray)
     return f"{error:.3g}{unit} from torch"
 
 
-def _tile_frames(model: VocoderModel) -> int:
-    """The residual stack needs more cache in ONNX Runtime than in torch."""
-    if model.uses_f0:
-        return HARMONIC_TILE_FRAMES
-    return model.tile_frames // 2 if isinstance(model, PWGanModel) else model.tile_frames
+def _whole_frames(model: VocoderModel) -> int:
+    """Up to here the whole-clip graph is the faster. Toom-Cook's method favours the other, in wide convolutions."""
+    wide = isinstance(model, HiFiGanModel | MelGanModel) and model.config.channels >= WIDE_CHANNELS
+    return 0 if wide or getattr(model, "stack", None) else WHOLE_SAMPLES // model.config.hop_length
 
 
 def _overlap_frames(model: VocoderModel) -> int | None:
@@ -83,9 +82,9 @@ def write_graphs(model: VocoderModel, folder: Path) -> dict[str, str]:
         "uses_f0": model.uses_f0,
         "uses_noise": model.uses_noise,
         "latency": model.lag if model.can_stream else None,
-        "tile_frames": _tile_frames(model),
+        "tile_frames": HARMONIC_TILE_FRAMES if model.uses_f0 else model.tile_frames,
         "overlap_frames": _overlap_frames(model),
-        "whole_frames": 0 if getattr(model, "stack", None) else WHOLE_SAMPLES // config.hop_length,
+        "whole_frames": _whole_frames(model),
         "streaming_file": STREAMING if model.can_stream else None,
     }
     mel = log_mel(

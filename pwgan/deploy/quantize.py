@@ -216,7 +216,8 @@ def write_quantised(targets: dict[Path, Path], mels: Sequence[np.ndarray]) -> di
         about["streaming_file"] = targets[streaming[0]].name if streaming else None
         lines = {}
         for source in (*streaming, whole):
-            (graph if source == whole else Graph(source, Path(folder))).write(chosen, ranges, targets[source], about)
+            own = graph if source == whole else Graph(source, Path(folder))
+            own.write(chosen, ranges, targets[source], about)
             model = OnnxVocoder(targets[source], "cpu")
             errors, speed = (
                 (on_data.error(model), on_note.error(model)),
@@ -228,7 +229,7 @@ def write_quantised(targets: dict[Path, Path], mels: Sequence[np.ndarray]) -> di
                     "nothing was written"
                 )
             lines[targets[source].name] = (
-                f"{len(chosen)} of {len(layers)} large layers in int8, "
+                f"{len(own.layers.keys() & chosen)} of {len(layers)} large layers in int8, "
                 f"{targets[source].stat().st_size / source.stat().st_size:.0%} of the "
                 f"size, {speed:.2f}x the speed; error {errors[0]:.3f} dB on the data (limit {limit}) and "
                 f"{errors[1]:.3f} dB on a fading note"

@@ -13,6 +13,7 @@ from optimum.utils import DummyInputGenerator, NormalizedConfig
 from torch import Tensor, nn
 
 from modeling_pwgan import VocoderModel
+from modeling_pwgan.graph_stream import GraphStream
 from modeling_pwgan.timeline import Stream, Timeline
 
 from .loops import Loops
@@ -38,6 +39,7 @@ class WholeClip(nn.Module):
         timeline.prepared, timeline.f0_has_gaps, self.last_timeline = dict(self.prepared), self.f0_has_gaps, timeline
         timeline.prepared["dft_steps"] = self.dft_steps
         timeline.loop = self.loops = Loops()
+        timeline.is_graph = True
         return self.model.render(mel, f0, noise, timeline)
 
     def forward(self, input_features: Tensor, f0: Tensor, noise: Tensor) -> Any:
@@ -54,7 +56,7 @@ class OneChunk(WholeClip):
         clip_frames: Tensor,
         state: list[Tensor],
     ) -> Any:
-        stream = Stream(self.config.hop_length)
+        stream = GraphStream(self.config.hop_length)
         stream.state = list(state)
         stream.begin(input_features.shape[1], position, clip_frames)
         return self.render(stream, input_features, f0, noise), *stream.state
