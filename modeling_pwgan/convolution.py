@@ -90,12 +90,12 @@ def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None = None, dilation: in
         if saves_time(x, kernel, dilation, 0):
             return convolve_by_points(x, [kernel], bias, dilation, 0)[0]
         rows = x.shape[0] * x.shape[1]
+        if rows < 2 * ONEDNN_MIN_ROWS and groups == x.shape[2] == len(kernel) > 1 and bias is not None:  # depthwise
+            by_tap = x.unfold(1, x.shape[1] - (kernel.shape[3] - 1) * dilation, dilation).mT
+            return (by_tap * kernel.permute(1, 3, 2, 0).contiguous()).sum(1).add_(bias)
         if rows >= ONEDNN_MIN_ROWS and (kernel.dim() == 4 or rows * kernel.numel() >= ONEDNN_MIN_PRODUCTS):
             run = _OneDnnWithGradients.apply if torch.is_grad_enabled() else _onednn
             return run(x, kernel[:, :, None, None] if kernel.dim() == 2 else kernel, bias, dilation, groups)
-        if groups == x.shape[2] == len(kernel) > 1 and bias is not None:  # a few steps of a depthwise kernel
-            windows = x.unfold(1, (kernel.shape[3] - 1) * dilation + 1, 1).mT[:, :, ::dilation]
-            return (windows * kernel[:, 0, 0].t().contiguous()).sum(2).add_(bias)
     if kernel.dim() == 2:
         return F.linear(x, kernel, bias)
     return _as_signal(F.conv2d(_as_image(x), kernel, bias, dilation=(1, dilation), groups=groups))

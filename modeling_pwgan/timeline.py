@@ -14,6 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+WORTH_FREEING = 1 << 16  # values
+
 type Edge = Literal["zeros", "replicate", "reflect"]
 
 
@@ -126,7 +128,7 @@ class Stream(Timeline):
         self._room: dict[int, tuple[Tensor, Tensor]] = {}  # by rate: the clip's steps up to each step, and from it
 
     def _rate(self, x: Tensor) -> int:
-        return int(x.shape[1]) // self.frames
+        return int(x.size(1)) // self.frames
 
     def span(self, x: Tensor, earlier: int = 0) -> tuple[Any, Any]:
         rate = self._rate(x)
@@ -143,7 +145,7 @@ class Stream(Timeline):
         past = next(self._previous, None)
         wide = torch.cat([*before, x.new_zeros(x.shape[0], steps, *x.shape[2:]) if past is None else past, x], 1)
         past = wide[:, -steps:]
-        self.state.append(past.clone() if int(x.shape[1]) > 4 * steps else past)  # a view keeps all of `wide` alive
+        self.state.append(past.clone() if wide.numel() > WORTH_FREEING else past)  # a view keeps all of `wide` alive
         return wide
 
     def _silenced(self, x: Tensor) -> Tensor:
@@ -158,11 +160,12 @@ class Stream(Timeline):
         return x * (inside if inside.dtype == x.dtype else inside.to(x.dtype))  # ONNX Runtime trips on an idle cast
 
     def pad(self, x: Tensor, left: int, right: int, edge: Edge = "zeros") -> Tensor:
-        wide = self.with_past(self._silenced(x) if edge == "zeros" else x, left + right)
-        first, length = self.span(x, left + right)
-        self.lag += right * self.hop // self._rate(x)
-        self.looked_back += left * self.hop // self._rate(x)
-        if edge == "zeros" or (isinstance(first, int) and 0 <= first <= length - wide.shape[1]):
+        (first, length), rate = self.span(x, left + right), self._rate(x)
+        interior = isinstance(first, int) and 0 <= first <= length - rate * self.frames - left - right
+        wide = self.with_past(self._silenced(x) if edge == "zeros" and not interior else x, left + right)
+        self.lag += right * self.hop // rate
+        self.looked_back += left * self.hop // rate
+        if edge == "zeros" or interior:
             return wide
         positions = torch.arange(wide.shape[1], device=x.device) + first
         index = _source_positions(positions, length, edge) - first

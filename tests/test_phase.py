@@ -7,7 +7,7 @@ from modeling_pwgan import PWGanConfig
 from modeling_pwgan.phase_network import PhaseSteps
 from modeling_pwgan.phase_tracking import detuning, track
 from modeling_pwgan.spectral import Spectral
-from modeling_pwgan.timeline import Timeline
+from modeling_pwgan.timeline import Timeline, run_loop
 from pwgan.training.losses import phase_loss, true_steps
 
 BINS, WAVE = 40, torch.from_numpy(PHRASE[12000:27000])[None]
@@ -58,3 +58,10 @@ def test_the_gradient_knows_that_a_louder_mel_gives_a_louder_waveform():
     gain = torch.zeros((), requires_grad=True)
     tiny("tracked")(sung(30)[0] + gain, seed=0).std().log10().backward()
     assert gain.grad.item() == pytest.approx(1, abs=0.02)
+
+
+def test_tracking_in_numpy_matches_torch(monkeypatch):
+    model, mel = tiny("tracked"), sung(80)[0].view(2, 40, 80)
+    in_numpy = model(mel, seed=0)
+    monkeypatch.setattr("modeling_pwgan.phase_tracking._loop_in_numpy", run_loop)
+    assert -200 < decibels(in_numpy, model(mel, seed=0)) < -80
