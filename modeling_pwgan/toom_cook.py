@@ -61,8 +61,9 @@ def _steps(x: Tensor, start: int, count: int) -> Tensor:
 
 def _evaluate(transform: Tensor, rows: Tensor, stride: int, dilation: int) -> Tensor:
     """[steps, channels] -> [products, tiles, channels]. With `dilation` steps in each row, taps are neighbours."""
-    windows = rows.reshape(-1, dilation * rows.shape[1]).unfold(0, transform.shape[1], stride).permute(2, 0, 1)
-    return (transform @ windows.reshape(len(windows), -1)).view(len(transform), -1, rows.shape[1])
+    windows = rows.reshape(-1, dilation * rows.shape[1]).unfold(0, transform.shape[1], stride).mT
+    values = torch.bmm(transform.expand(len(windows), -1, -1), windows)
+    return values.transpose(0, 1).reshape(len(transform), -1, rows.shape[1])
 
 
 def _blocks(batch: int, steps: int, group: int) -> Iterator[tuple[int, int, int]]:
@@ -103,9 +104,10 @@ class _ByPoints(torch.autograd.Function):
         (taps, dilation, padding), (batch, length, inputs), (x, *weights) = ctx.plan, ctx.shape, ctx.saved_tensors
         (of_signal, _, of_result), span = transforms(taps), (taps - 1) * dilation
         needs_x, needs_bias = ctx.needs_input_grad[1:3]
-        outputs, steps, dweights = len(of_result), dys[0].shape[1], [torch.zeros_like(one) for one in weights]
-        dx = dys[0].new_zeros(batch, steps + span + outputs * dilation if needs_x else 0, inputs)
-        for row, start, count in _blocks(batch, steps, outputs * dilation):
+        outputs, steps, dweights = len(of_result), dys[0].shape[1], [one.new_zeros(one.shape) for one in weights]
+        dx = dys[0].new_empty(batch, steps + span + outputs * dilation if needs_x else 0, inputs)
+        dx[:, steps:] = 0
+        for row, start, count in reversed(list(_blocks(batch, steps, outputs * dilation))):
             dproducts = [_evaluate(of_result.t(), _steps(dy[row], start, count), outputs, dilation) for dy in dys]
             if x is not None:
                 values = _evaluate(of_signal, _steps(x[row], start - padding, count + span), outputs, dilation)
@@ -115,11 +117,14 @@ class _ByPoints(torch.autograd.Function):
                 dvalues = torch.bmm(dproducts[0], weights[0].mT)
                 for gradient, one in zip(dproducts[1:], weights[1:], strict=True):
                     dvalues.baddbmm_(gradient, one.mT)
-                dwindows = (of_signal.t() @ dvalues.flatten(1)).unflatten(1, (-1, dilation * inputs))
+                by_group = dvalues.view(len(dvalues), -1, dilation * inputs).transpose(0, 1)
                 rows = dx[row, start : start + count + span].view(-1, dilation * inputs)
-                windows = rows.unfold(0, len(dwindows), outputs).permute(2, 0, 1)
-                for part, gradient in zip(windows.split(outputs), dwindows.split(outputs), strict=True):
-                    part += gradient  # windows overlap, but each part's rows do not
+                # Windows overlap, but each part's rows do not. The first part's rows are still unwritten.
+                first, *others = rows.unfold(0, of_signal.shape[1], outputs).mT.split(outputs, 1)
+                leading, *trailing = of_signal.t().expand(len(first), -1, -1).split(outputs, 1)
+                torch.bmm(leading, by_group, out=first)
+                for part, transform in zip(others, trailing, strict=True):
+                    part += torch.bmm(transform, by_group)
         dbias = sum(dy.sum((0, 1)) for dy in dys) if needs_bias else None
         return None, dx[:, padding : padding + length] if needs_x else None, dbias, *dweights
 
