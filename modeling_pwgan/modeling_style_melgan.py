@@ -24,6 +24,7 @@ from .timeline import Timeline
 WINDOW_BANKS = ((1, 0, 0.0, 0.0), (2, 62, 0.267, 9.0), (4, 62, 0.142, 9.0), (8, 62, 0.07949, 9.0))
 
 TILE_STEPS = 8192
+PEAK_SIGNALS = 6  # of the output's length and the layers' width, held at once
 
 
 class StyleMelGanConfig(VocoderConfig):
@@ -134,6 +135,17 @@ class StyleMelGanModel(VocoderModel):
             latent = noise.transpose(1, 2).flatten(1)
             noise = F.pad(latent, (0, mel.shape[1] * self.config.hop_length - latent.shape[1]))
         return super().checked_noise(noise, mel)
+
+    def _render_clips(self, mel: Tensor, f0: Tensor | None, noise: Tensor | None, seed: int | None) -> Tensor:
+        """Linux refuses one request for more memory than it has, but kills a process that asks bit by bit."""
+        size = (
+            PEAK_SIGNALS * mel.shape[:2].numel() * self.config.hop_length * self.config.channels * self.dtype.itemsize
+        )
+        try:
+            torch.empty(size if mel.is_cpu else 0, dtype=torch.uint8, device="cpu")
+        except RuntimeError:
+            raise MemoryError(f"StyleMelGAN needs {size / 1e9:.0f} GB for this clip; split it at its pauses") from None
+        return super()._render_clips(mel, f0, noise, seed)
 
     def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:
         frames, width = mel.shape[1], self.config.noise_channels

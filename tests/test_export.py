@@ -1,3 +1,4 @@
+import json
 import re
 import zipfile
 
@@ -16,6 +17,7 @@ from processing.mel import MelDefinition, log_mel
 from processing.voice import held_note
 from pwgan import OnnxVocoder
 from pwgan.deploy.export import export
+from pwgan.deploy.graphs import describe
 from pwgan.deploy.quantize import note_with_tail
 from pwgan.evaluation.tracker import track_pitch
 
@@ -179,3 +181,13 @@ def test_a_wide_stack_has_a_streaming_int8_graph(recordings, tmp_path):
     export(model := tiny("noise", **WIDE | {"layers": 2}), tmp_path, recordings)
     wave = OnnxVocoder(tmp_path / "model_streaming_quantized.onnx")(PHRASE_MEL.numpy(), seed=0)
     assert MEL.distance_db(log_mel(wave, MEL), log_mel(model(PHRASE_MEL, seed=0).numpy(), MEL)) < 0.5
+
+
+def test_a_clip_that_cannot_fit_is_refused_by_name(tmp_path, capsys):
+    export(tiny("style_melgan"), tmp_path)
+    graph = onnx.load(path := tmp_path / "model.onnx")
+    about = json.loads(graph.metadata_props[0].value)
+    describe(graph, about | {"peak_bytes_per_frame": about["peak_bytes_per_frame"] * 10**10})
+    onnx.save(graph, path)
+    assert pwgan("synthesize", write_wav(tmp_path / "long.wav"), "-o", tmp_path / "out", "--model", path) == 1
+    assert re.search(r"long\.wav: .* GB for this clip", capsys.readouterr().err)

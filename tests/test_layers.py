@@ -75,6 +75,12 @@ def test_a_wide_stack_trains_the_same_by_points(causal, monkeypatch):
     assert all(decibels(*pair) < -80 for pair in zip(*results, strict=True))
 
 
+def test_style_melgan_refuses_a_clip_that_cannot_fit(monkeypatch):
+    monkeypatch.setattr(modeling_style_melgan, "PEAK_SIGNALS", 10**12)
+    with pytest.raises(MemoryError, match="GB for this clip"):
+        tiny("style_melgan")(sung(50)[0])
+
+
 def test_style_melgan_sounds_the_same_in_tiles(monkeypatch):
     model, mel = tiny("style_melgan"), sung(50)[0].view(2, 25, 80)
     whole = model(mel, seed=0)

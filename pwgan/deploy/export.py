@@ -25,6 +25,7 @@ QUANTISED = {WHOLE: "model_quantized.onnx", STREAMING: "model_streaming_quantize
 MARKER = ".exported"
 MAX_ERROR, MAX_HARMONIC_DB, CHECK_HZ = 1e-4, -60.0, 220.0
 HARMONIC_TILE_FRAMES = 1024
+PEAK_SIGNALS = 10  # as StyleMelGAN's in torch, for its graph
 WHOLE_SAMPLES, WIDE_CHANNELS = 1 << 18, 256
 
 
@@ -85,6 +86,7 @@ def write_graphs(model: VocoderModel, folder: Path) -> dict[str, str]:
         "tile_frames": HARMONIC_TILE_FRAMES if model.uses_f0 else model.tile_frames,
         "overlap_frames": _overlap_frames(model),
         "whole_frames": _whole_frames(model),
+        "peak_bytes_per_frame": 0 if model.can_stream else 4 * PEAK_SIGNALS * config.channels * config.hop_length,
         "streaming_file": STREAMING if model.can_stream else None,
     }
     mel = log_mel(

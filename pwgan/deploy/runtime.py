@@ -153,6 +153,13 @@ class OnnxVocoder:
         if held:
             yield tuple(map(np.concatenate, zip(*held, strict=True)))
 
+    def _check_memory(self, frames: int) -> None:
+        """As `StyleMelGanModel` does: one request fails cleanly where many would get the process killed."""
+        try:
+            np.empty(size := frames * self.about.get("peak_bytes_per_frame", 0), np.uint8)
+        except MemoryError:
+            raise MemoryError(f"the export needs {size / 1e9:.0f} GB for this clip; split it at its pauses") from None
+
     def _workers(self, frames: int) -> int:
         """Threads that each get a part of the clip well longer than its overlap; 0 if they should share each step."""
         if not (overlap := self.about.get("overlap_frames")) or self.provider != CPU:
@@ -187,6 +194,7 @@ class OnnxVocoder:
     ) -> np.ndarray:
         """Raw log-mel [frames, mels] -> [frames * hop]. A seed gives the noise that it gives in torch."""
         clip = self._checked(mel, f0, noise)
+        self._check_memory(len(mel))
         if (workers := self._workers(len(mel))) and self._streaming_on_one_thread:
             return self._in_parts(clip, seed, workers)
         flush = (self.about["latency"] or 0) // self.definition.hop_length
