@@ -1,6 +1,4 @@
-import sys
-
-from .cli import main
+from .cli import run_script
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_script()

@@ -1,5 +1,6 @@
 """The `pwgan` command. Each job is imported only when it runs."""
 
+import atexit
 import os
 import sys
 import time
@@ -174,6 +175,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130 if stopped else 1
 
 
-def run_script(command: str) -> None:
-    """For `train.py` and `export.py`."""
-    sys.exit(main([command, *sys.argv[1:]]))
+def run_script(*command: str) -> None:
+    """As a program: `pwgan` itself, or with its command given, `train.py` and `export.py`."""
+    words, status = [*command, *sys.argv[1:]], None
+
+    @atexit.register  # early, so that it runs after the libraries' own handlers
+    def skip_teardown() -> None:
+        """Freeing torch's and transformers' modules takes longer than a short clip. The files are closed by now."""
+        if status is not None and words[0] in ("synthesize", "demo"):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+
+    sys.exit(status := main(words))

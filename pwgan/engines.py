@@ -1,7 +1,9 @@
 """Everything that `--model` can name, behind one call. An ONNX engine imports neither torch nor transformers."""
 
+import contextlib
+import gc
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -71,6 +73,17 @@ def _suits_bundled_graph(options: EngineOptions) -> bool:
     return options.dtype == "float32" and (options.device == "cpu" if options.device else not has_gpu)
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """The garbage collector would spend a third of a second on what torch and transformers import."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def load_engine(name: str, options: EngineOptions) -> Engine:
     if options.mel_from and name not in ("griffin-lim", "world"):
         raise ValueError("--mel-from is for griffin-lim and world; a model has its own mel")
@@ -92,4 +105,5 @@ def load_engine(name: str, options: EngineOptions) -> Engine:
             return Engine(definition, None, "WORLD", baselines.world_renderer(definition))
         return torch_engine(baselines.GriffinLim.of(definition), options)
     model_folder.locate(name)  # a mistyped name fails before the slow imports
-    return torch_engine(model_folder.load_model(name), options)
+    with _without_collection():
+        return torch_engine(model_folder.load_model(name), options)
