@@ -21,6 +21,11 @@ def repeat_steps(x: Tensor, times: int) -> Tensor:
     return x if times == 1 else x[:, :, None].expand(-1, -1, times, -1).flatten(1, 2)
 
 
+def gelu(x: Tensor) -> Tensor:
+    """May overwrite `x`."""
+    return F.gelu(x) if x.requires_grad or torch.jit.is_tracing() else torch.ops.aten.gelu_.default(x)
+
+
 class Dense(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         return convolve(input, self.weight, self.bias)
@@ -92,8 +97,8 @@ class ConvNeXtBlock(nn.Module):
 
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
         wide, x = timeline.around(x, *self.mix.reach)
-        y = self.down(F.gelu(self.up(self.norm(self.mix.unpadded(wide, timeline)))))
-        return x + (y if self.gain is None else y * self.gain)
+        y = self.down(gelu(self.up(self.norm(self.mix.unpadded(wide, timeline)))))
+        return x + y if self.gain is None else torch.addcmul(x, y, self.gain)
 
 
 def init_convolutions(module: nn.Module, std: float) -> None:

@@ -55,7 +55,7 @@ class VocosConfig(VocoderConfig):
 class VocosModel(VocoderModel):
     config: VocosConfig
     config_class = VocosConfig
-    tile_frames = 1024
+    tile_frames = 2048
 
     def __init__(self, config: VocosConfig) -> None:
         super().__init__(config)

@@ -56,9 +56,11 @@ def _check(model: VocoderModel, name: str, ours: np.ndarray, theirs: np.ndarray)
 
 
 def _whole_frames(model: VocoderModel) -> int:
-    """Up to here the whole-clip graph is the faster. Toom-Cook's method favours the other, in wide convolutions."""
-    wide = isinstance(model, HiFiGanModel | MelGanModel) and model.config.channels >= WIDE_CHANNELS
-    return 0 if wide or getattr(model, "stack", None) else WHOLE_SAMPLES // model.config.hop_length
+    """Up to here the whole-clip graph is the faster; with 0, up to about a tile. Toom-Cook favours the other."""
+    channels = model.config.channels if isinstance(model, HiFiGanModel | MelGanModel) else 0
+    if channels >= 2 * WIDE_CHANNELS:
+        return 4 * model.lag // model.config.hop_length
+    return 0 if channels >= WIDE_CHANNELS or getattr(model, "stack", None) else WHOLE_SAMPLES // model.config.hop_length
 
 
 def _overlap_frames(model: VocoderModel) -> int | None:

@@ -59,6 +59,15 @@ def _description(session: Any) -> dict[str, Any]:
     return about
 
 
+def _extended(chunk: Chunk, frames: int, hop: int) -> Chunk:
+    mel, f0, noise = chunk
+    return (
+        np.pad(mel, ((0, frames), (0, 0)), "edge"),
+        None if f0 is None else np.pad(f0, (0, frames)),
+        None if noise is None else np.pad(noise, (0, frames * hop)),
+    )
+
+
 class OnnxVocoder:
     """One of an export's .onnx files. Long clips go through the streaming graph beside it, in bounded memory."""
 
@@ -112,9 +121,11 @@ class OnnxVocoder:
             frames, samples = slice(start, start + size), slice(start * hop, (start + size) * hop)
             yield mel[frames], None if f0 is None else f0[frames], None if noise is None else noise[samples]
 
-    def _pieces(self, session: Any, chunks: Iterable[Chunk], seed: int | None) -> Iterator[np.ndarray]:
+    def _pieces(self, session: Any, chunks: Iterable[Chunk], seed: int | None, frames: int = 0) -> Iterator[np.ndarray]:
+        """If the clip's `frames` are known, the filler that flushes the layers shares the last chunk's step."""
         source, hop = np.random.default_rng(seed), self.definition.hop_length
         latency, position, clip_frames, last = self.about["latency"], 0, 0, None
+        flush = -(-latency // hop)
         slots = [slot for slot in session.get_inputs() if slot.name.startswith("state.")]
         state = {slot.name: np.zeros(slot.shape, np.float64 if "double" in slot.type else np.float32) for slot in slots}
 
@@ -129,8 +140,11 @@ class OnnxVocoder:
 
         for last in chunks:
             clip_frames += len(last[0])
+            if clip_frames == frames:
+                yield from step(_extended(last, flush, hop))
+                return
             yield from step(last)
-        for filler in self._tiles(last[0][-1:].repeat(-(-latency // hop), 0), None, None) if last else ():
+        for filler in self._tiles(last[0][-1:].repeat(flush, 0), None, None) if last else ():
             yield from step(filler)
 
     def stream(self, chunks: Iterable[Any], seed: int | None = None) -> Iterator[np.ndarray]:
@@ -178,7 +192,7 @@ class OnnxVocoder:
             (start, end), first = span, max(0, span[0] - overlap)
             own_noise = None if noise is None else noise[first * hop : (end + overlap) * hop]
             tiles, pieces = self._tiles(mel[first : end + overlap], None, own_noise), []
-            for piece in self._pieces(self._streaming_on_one_thread, tiles, seed):
+            for piece in self._pieces(self._streaming_on_one_thread, tiles, seed, len(mel) - first):
                 pieces.append(piece)
                 if sum(map(len, pieces)) >= (end - first) * hop:  # only the last part needs flushing
                     break
@@ -198,11 +212,12 @@ class OnnxVocoder:
         if (workers := self._workers(len(mel))) and self._streaming_on_one_thread:
             return self._in_parts(clip, seed, workers)
         flush = (self.about["latency"] or 0) // self.definition.hop_length
-        is_short = len(mel) <= max(self.tile_frames + 4 * flush, self.about.get("whole_frames", 0))
+        stated = self.about.get("whole_frames") if self.provider == CPU else None
+        is_short = len(mel) <= (stated or self.tile_frames + 4 * flush)
         if len(mel) and not self.about["streaming"] and (is_short or self._streaming is None):
             return self.session.run(None, self._feed(clip, np.random.default_rng(seed)))[0][0]
         wave, done = np.empty(len(mel) * self.definition.hop_length, np.float32), 0
-        for piece in self._pieces(self._streaming, self._tiles(*clip), seed) if len(mel) else ():
+        for piece in self._pieces(self._streaming, self._tiles(*clip), seed, len(mel)) if len(mel) else ():
             wave[done : done + len(piece)] = piece
             done += len(piece)
         return wave
