@@ -62,7 +62,11 @@ def _add_projected(features: Tensor, y: Tensor, projection: Tensor) -> Tensor:
 def _add_spread(rows: Tensor, windows: Tensor, basis: Tensor, batch: int, y: Tensor, projection: Tensor) -> Tensor:
     """`rows` is [batch, rows, mels + 1], `windows` lists each frame's rows, and `basis` is [frames, hop, taps]."""
     taps, channels = int(basis.shape[2]), int(y.shape[2])
-    projected = convolve(rows, projection).index_select(1, windows).reshape(batch, -1, taps, channels)
+    if projection.requires_grad:  # the other order would sum the bias's gradient in autocast's 16 bits
+        projected = convolve(rows.index_select(1, windows), projection)
+    else:
+        projected = convolve(rows, projection).index_select(1, windows)
+    projected = projected.reshape(batch, -1, taps, channels)
     if torch.jit.is_tracing() or batch > 1 or y.dtype != basis.dtype or y.dtype != projected.dtype:
         return y.add_((basis @ projected).reshape(batch, -1, channels))
     return _AddProduct.apply(y, basis, projected[0])
