@@ -183,8 +183,8 @@ def run_script(*command: str) -> None:
     def skip_teardown() -> None:
         """Freeing torch's and transformers' modules takes longer than a short clip. The files are closed by now."""
         if status is not None and words[0] in ("synthesize", "demo"):
-            sys.stdout.flush()
-            sys.stderr.flush()
+            for stream in filter(None, (sys.stdout, sys.stderr)):  # None if the shell closed it
+                stream.flush()
             os._exit(status)
 
     sys.exit(status := main(words))
