@@ -39,9 +39,8 @@ class GraphStream(Stream):
         self._frames: Any = torch.as_tensor(frames)  # every length derives from it, so that layers share index tables
 
     def convolve(self, wide: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, groups: int = 1) -> Tensor:
-        """As `convolution.convolve`, on a padded chunk."""
         if groups > 1 or not saves_time_in_a_graph(kernel):
-            return convolve(wide, kernel, bias, dilation, groups)
+            return super().convolve(wide, kernel, bias, dilation, groups)
         steps = wide.shape[1] - (int(kernel.shape[3]) - 1) * dilation
         if int(steps) % self.frames == 0:  # all but an upsampler's, which has a few more
             steps = self._frames * (int(steps) // self.frames)

@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .convolution import as_kernel, convolve, convolve_padded
-from .graph_stream import GraphStream
 from .timeline import Edge, Timeline
 
 
@@ -44,8 +43,7 @@ class Conv(nn.Conv1d):
         return timeline.once(self, lambda: as_kernel(self.weight))
 
     def unpadded(self, x: Tensor, timeline: Timeline) -> Tensor:
-        run = timeline.convolve if isinstance(timeline, GraphStream) else convolve
-        return run(x, self.kernel(timeline), self.bias, self.dilation[0], self.groups)
+        return timeline.convolve(x, self.kernel(timeline), self.bias, self.dilation[0], self.groups)
 
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:  # type: ignore[override]
         if timeline.is_whole and self.edge == "zeros" and self.reach[0] == self.reach[1] > 0 and self.groups == 1:
@@ -59,8 +57,7 @@ def upsample(
     """A transposed convolution, as a plain one that computes `stride` steps at a time."""
     taps = int(kernel.shape[-1]) if kernel.dim() == 4 else 1
     ahead = -(-crop // stride)
-    run = timeline.convolve if isinstance(timeline, GraphStream) else convolve
-    y = run(timeline.pad(x, taps - 1, ahead), kernel, bias, 1)
+    y = timeline.convolve(timeline.pad(x, taps - 1, ahead), kernel, bias, 1)
     y = y.reshape(y.shape[0], -1, int(kernel.shape[0]) // stride)
     return y[:, crop : crop - ahead * stride or None]
 

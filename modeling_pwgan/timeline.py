@@ -14,6 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .convolution import convolve
+
 WORTH_FREEING = 1 << 16  # values
 
 type Edge = Literal["zeros", "replicate", "reflect"]
@@ -73,6 +75,10 @@ class Timeline:
         lag, wide = self.lag, self.pad(x, left, right, edge)
         return wide, x if self.lag == lag else wide[:, left:-right]
 
+    def convolve(self, wide: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, groups: int = 1) -> Tensor:
+        """The convolution of `pad`'s result."""
+        return convolve(wide, kernel, bias, dilation, groups)
+
     def delay_of(self, samples: int) -> int:
         """The lag that looking this far ahead adds."""
         return 0
@@ -128,7 +134,7 @@ class Stream(Timeline):
         self._room: dict[int, tuple[Tensor, Tensor]] = {}  # by rate: the clip's steps up to each step, and from it
 
     def _rate(self, x: Tensor) -> int:
-        return int(x.size(1)) // self.frames
+        return int(x.shape[1]) // self.frames
 
     def span(self, x: Tensor, earlier: int = 0) -> tuple[Any, Any]:
         rate = self._rate(x)
@@ -161,7 +167,7 @@ class Stream(Timeline):
 
     def pad(self, x: Tensor, left: int, right: int, edge: Edge = "zeros") -> Tensor:
         (first, length), rate = self.span(x, left + right), self._rate(x)
-        interior = isinstance(first, int) and 0 <= first <= length - rate * self.frames - left - right
+        interior = self.is_interior(x, left + right, 0)
         wide = self.with_past(self._silenced(x) if edge == "zeros" and not interior else x, left + right)
         self.lag += right * self.hop // rate
         self.looked_back += left * self.hop // rate
