@@ -16,7 +16,7 @@ def _track(FIRST, COS, SIN, VOTES, ANCHOR, OUT, frames, BINS: tl.constexpr, WIDT
     used = at < BINS
     real = tl.load(FIRST + item * 2 * BINS + at, used, 0.0)
     imaginary = tl.load(FIRST + (item * 2 + 1) * BINS + at, used, 0.0)
-    for frame in tl.range(frames, num_stages=3):
+    for frame in tl.range(frames, num_stages=3 if WIDTH <= 64 else 2):  # each stage holds a frame's votes
         row = (item * frames + frame) * BINS
         pair = 2 * row + at  # the real parts; the imaginary ones follow
         cos, sin = tl.load(COS + row + at, used, 0.0), tl.load(SIN + pair + BINS, used, 0.0)
@@ -35,5 +35,5 @@ def run_loop(step: Callable[..., Tensor], first: Tensor, *series: Tensor) -> Ten
     phasors = first.new_empty(batch, frames, 2, bins, dtype=torch.float32)
     inputs = (tensor.float().contiguous() for tensor in (first, *series))
     with torch.cuda.device(first.device if first.is_cuda else -1):
-        _track[batch,](*inputs, phasors, frames, bins, triton.next_power_of_2(bins), num_warps=4)
+        _track[batch,](*inputs, phasors, frames, bins, triton.next_power_of_2(bins), num_warps=4, enable_fp_fusion=True)
     return phasors
