@@ -36,6 +36,7 @@ from pwgan.training.augmentation import make_batch
 from pwgan.training.clips import DataSource, load_data
 from pwgan.training.config import OptimizerConfig, build_config, learning_rate, read_preset, read_settings
 from pwgan.training.crops import CropSampler
+from pwgan.training.loop import choose_precision
 from pwgan.training.muon import Muon
 
 NOISE, SINGING = tiny_training("noise", "opencpop"), tiny_training("harmonic", "singing")
@@ -263,6 +264,21 @@ def test_mixed_precision_and_loader_processes(recordings, tmp_path):
     assert pwgan("train", *flags, "-o", tmp_path / "b", "--ngpu", 0) == 0
     ours, exact = (curve(tmp_path / run, "generator/total")[0] for run in "ab")
     assert ours != exact and ours == pytest.approx(exact, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("preset", "asked", "launched", "expected"),
+    [
+        ("opencpop", "auto", "no", "bf16"),
+        ("singing", "auto", "fp16", "fp16"),
+        ("hifigan_v2", "auto", "bf16", "bf16"),
+        ("hifigan_v2", "bf16", "no", "bf16"),
+        *((preset, "auto", "no", "no") for preset in ("hifigan_v2", "mb_melgan", "style_melgan", "vocos")),
+    ],
+)
+def test_a_gpu_takes_bfloat16_unasked_only_where_it_adds_no_hiss(preset, asked, launched, expected, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", launched)
+    assert choose_precision(build_config(read_preset(preset), {"mixed_precision": asked}), True) == expected
 
 
 def test_output_folders_are_protected(recordings, tmp_path, capsys):

@@ -38,13 +38,17 @@ MAX_BAD_STEPS = 30  # in a row; float16's loss scale needs a few to settle
 SAVING_SECONDS = 6.0  # kept back from a time limit for the last evaluation
 
 
+def choose_precision(config: TrainConfig, has_bf16: bool) -> str:
+    """Only `PWGanModel` keeps its sensitive sums in float32. HiFi-GAN in bfloat16 hisses in every pause."""
+    if config.mixed_precision != "auto":
+        return config.mixed_precision
+    launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+    return "bf16" if launched == "no" and has_bf16 and config.architecture == "pwgan" else launched
+
+
 def make_accelerator(config: TrainConfig, cpu: bool) -> Accelerator:
-    """`auto` is what `accelerate launch` was told, or else bfloat16 on a GPU that has it."""
-    precision: str = config.mixed_precision
-    if precision == "auto":
-        has_bf16 = not cpu and torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-        launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
-        precision = "bf16" if has_bf16 and launched == "no" else launched
+    has_bf16 = not cpu and torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    precision = choose_precision(config, has_bf16)
     # Other devices lack the float64 that the harmonic source keeps its phase in.
     return Accelerator(mixed_precision=precision, cpu=cpu or not torch.cuda.is_available())
 
