@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -14,9 +15,14 @@ import soxr
 from .files import atomic_file
 
 AUDIO_SUFFIXES = frozenset({".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".caf", ".w64"})
+UNDECODED_SUFFIXES = frozenset({".m4a", ".aac", ".wma", ".ape", ".wv", ".amr"})  # recordings all the same
 MAX_SECONDS = 2 * 3600
 MIN_RATE, MAX_RATE = 4000, 384_000
 BLOCK_VALUES = 1 << 20
+UNKNOWN_LENGTH = 2**63 - 1  # libsndfile's
+MAX_UNREAD_BYTES = 4096  # above any padding frame or short tag
+MIN_MONO_SHARE = 0.01  # of the channels' power
+SOFTWARE = "pwgan"
 
 
 def check_rate(rate: int) -> None:
@@ -60,31 +66,57 @@ def open_audio(source: Path | BinaryIO) -> Iterator[soundfile.SoundFile]:
     try:
         with source.open("rb") if isinstance(source, Path) else source as stream, soundfile.SoundFile(stream) as file:
             check_rate(file.samplerate)
+            if file.frames == UNKNOWN_LENGTH:
+                raise ValueError("its header gives no length, as when an encoder writes to a pipe: encode it again")
             check_duration(file.frames / file.samplerate)
             yield file
     except soundfile.LibsndfileError as error:
         raise ValueError(f"it cannot be decoded as audio ({error.error_string.rstrip('.')})") from error
 
 
+def _check_nothing_left(file: soundfile.SoundFile) -> None:
+    """libsndfile stops where the header, or its guess from an MP3's first frame, says that the audio ends."""
+    rest = file.name.read(16 * MAX_UNREAD_BYTES).partition(b"APETAGEX")[0]
+    is_chunk = file.format not in ("MP3", "OGG", "FLAC") and re.match(rb"\0?\w[ -~]{2}", rest)
+    if not is_chunk and len(rest.strip(b"\0")) > MAX_UNREAD_BYTES:
+        raise ValueError(
+            f"only its first {file.frames / file.samplerate:.1f} s can be read: its header is wrong or missing, "
+            "or it is several files joined; convert it to a new WAV"
+        )
+
+
 def read_audio(source: Path | BinaryIO, rate: int) -> np.ndarray:
     """Mono float32 at `rate`. Blocks are mixed and resampled as they are read, so only the result is held."""
-    blocks, decoded = [], 0
+    blocks, decoded, cancelled = [], 0, 0.0
     with open_audio(source) as file:
         resampler = soxr.ResampleStream(file.samplerate, rate, 1) if file.samplerate != rate else None
         while True:
             block = file.read(BLOCK_VALUES // file.channels, "float32", always_2d=True)
             mono = block[:, 0] if file.channels == 1 else block @ np.full(file.channels, 1 / file.channels, np.float32)
             decoded += len(mono)
+            if file.channels > 1:
+                cancelled += float(np.vdot(block, block)) / file.channels * MIN_MONO_SHARE - float(mono @ mono)
             blocks.append(resampler.resample_chunk(mono, last=len(mono) == 0) if resampler else mono)
             if len(mono) == 0:
                 break
+        _check_nothing_left(file)
+    if cancelled > 0:
+        raise ValueError("its channels cancel when mixed to mono: is one of them inverted?")
     missing = math.ceil(decoded * (rate / file.samplerate)) - sum(map(len, blocks))  # the length that librosa gives
     return checked_wave(np.concatenate([*blocks, np.zeros(max(0, missing), np.float32)]))
 
 
 def wav_bytes(wave: np.ndarray, rate: int, subtype: str = "PCM_16") -> memoryview:
-    soundfile.write(buffer := io.BytesIO(), wave, rate, subtype, format="WAV")
+    with soundfile.SoundFile(buffer := io.BytesIO(), "w", rate, 1, subtype, format="WAV") as file:
+        file.write(wave)
+        file.software = SOFTWARE  # set last, it follows the samples and leaves the usual header
     return buffer.getbuffer()
+
+
+def is_own_output(path: Path) -> bool:
+    with contextlib.suppress(ValueError, OSError), open_audio(path) as file:
+        return file.software.startswith(SOFTWARE)
+    return False
 
 
 def write_audio(path: Path, wave: np.ndarray, rate: int, subtype: str = "PCM_16") -> float:

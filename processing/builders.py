@@ -84,7 +84,8 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
             track = file and f0_beside(file)
             f0 = read_f0(track, len(mel), self.definition.sampling_rate) if track else None
         except (ValueError, OSError) as error:
-            return row | {"problem": f"{file or recording.utt_id}: {error}"}
+            problem = f"{file or recording.utt_id}: {error}"
+            return row | {"problem": problem.encode(errors="backslashreplace").decode()}  # Arrow takes only UTF-8
         wave = fit_to_frames(wave, len(mel), self.definition.hop_length)
         for key, array in (("feats", mel), ("wave", wave), ("f0", f0)):
             if array is not None:
@@ -177,5 +178,7 @@ def load_corpus(
         if folder.is_dir() and not any((folder / name).is_file() for name in ("dataset_dict.json", "state.json")):
             builder = OpencpopBuilder if find_segments(folder) else FolderBuilder
         elif not folder.is_dir() and (folder.exists() or not is_hub_id(str(source))):
-            raise ValueError(f"{source}: no such folder")
+            raise ValueError(
+                f"{source}: {'give the folder that holds the recordings' if folder.exists() else 'no such folder'}"
+            )
     return builder(source, definition or MelDefinition(), cache_dir, workers).load()

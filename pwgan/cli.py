@@ -65,7 +65,7 @@ def synthesize(args: Namespace) -> int:
     from .synthesize import synthesize
 
     post = PostProcessing(**{name: getattr(args, name) for name in PostProcessing.__dataclass_fields__})
-    inputs = list_inputs([*args.inputs, *filter(None, [args.test_metadata])])
+    inputs = list_inputs([*args.inputs, *filter(None, [args.test_metadata])], args.output_dir)
     check_only_recording(inputs)
     if args.checkpoint or args.config or args.generator_type:
         from .convert.recipe import checkpoint_engine

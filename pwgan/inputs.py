@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from processing import dump
-from processing.audio import AUDIO_SUFFIXES, find_files, open_audio, read_audio
+from processing.audio import AUDIO_SUFFIXES, UNDECODED_SUFFIXES, find_files, is_own_output, open_audio, read_audio
 from processing.files import naming, read_array
 from processing.mel import MelDefinition, log_mel
 from processing.mel_checks import as_frames, check_plausible
 from processing.pitch import f0_beside, read_f0
+
+from .messages import report_skipped
 
 NOT_MELS = (".f0.npy", "_stats.npy")
 
@@ -37,7 +39,7 @@ class Features(NamedTuple):
     wave: np.ndarray | None = None  # the recording, where there is one
 
 
-def _list(path: Path) -> list[Input]:
+def _list(path: Path, output: Path | None = None) -> list[Input]:
     if (path / dump.METADATA).is_file():
         path /= dump.METADATA
     if path.suffix.lower() == ".jsonl":
@@ -49,16 +51,22 @@ def _list(path: Path) -> list[Input]:
             if split != path:
                 raise ValueError(f"{path}: this is a dump; name one split of it, such as {split}")
             return _list(metadata)
-    files = find_files(path, AUDIO_SUFFIXES | {".npy"})[0]
+    files, others = find_files(path, AUDIO_SUFFIXES | {".npy"})
+    report_skipped(
+        [f"{file}: convert it to WAV or FLAC" for file in others if file.suffix.lower() in UNDECODED_SUFFIXES]
+    )
+    if output:
+        files = [file for file in files if not (file.parent.resolve() == output.resolve() and is_own_output(file))]
     return [Input(file.stem, file) for file in files if not file.name.lower().endswith(NOT_MELS)]
 
 
-def list_inputs(paths: Sequence[Path]) -> list[Input]:
+def list_inputs(paths: Sequence[Path], output: Path | None = None) -> list[Input]:
+    """What an earlier run wrote to `output` is not taken from a folder."""
     if not paths:
         raise ValueError("give at least one INPUT: audio, an .npy log-mel, a folder or a metadata.jsonl")
     inputs = []
     for path in paths:
-        if not (found := _list(path)):
+        if not (found := _list(path, output)):
             raise ValueError(f"{path}: found no recordings or mels in it")
         inputs += found
     beside = {item.path.with_suffix(".f0.npy") for item in inputs}  # a shell's `*.npy` names F0 files too

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -125,12 +126,21 @@ def credits_of(name: str) -> dict[str, str]:
     return {CREDITS: text} if text else {}
 
 
-def check_no_other_model(folder: Path, marker: str | None = None) -> None:
-    """Refuse to replace a model or a README that this kind of command did not write. It leaves `marker`."""
+def model_files() -> list[str]:
+    """All that `write_model` may write."""
+    import modeling_pwgan
+
+    code = [path.name for path in Path(modeling_pwgan.__file__).parent.glob("[!_]*.py")]
+    critic = [f"{DISCRIMINATOR}/{name}" for name in MODEL_FILES]
+    return [*MODEL_FILES, *critic, *code, "feature_extraction_pwgan.py", "mel.py"]
+
+
+def check_nothing_lost(folder: Path, patterns: Iterable[str], marker: str | None = None) -> None:
+    """Refuse to replace such files unless this kind of command wrote them. It leaves `marker`."""
     if not (marker and (folder / marker).exists()) and (
-        found := [name for name in MODEL_FILES if (folder / name).exists()]
+        found := [path for pattern in patterns for path in folder.glob(pattern)]
     ):
-        raise ValueError(f"{folder}: its {found[0]} would be overwritten: choose another output folder")
+        raise ValueError(f"{found[0]} would be overwritten: choose another output folder")
 
 
 def create_repository(repo_id: str, public: bool) -> None:
@@ -144,16 +154,6 @@ def push_to_hub(folder: Path, repo_id: str) -> None:
     """Upload the model alone: no checkpoints, logs or anything else that lies in the folder."""
     from huggingface_hub import HfApi
 
-    import modeling_pwgan
-
-    code = [path.name for path in Path(modeling_pwgan.__file__).parent.glob("*.py")]
-    files = [
-        *MODEL_FILES,
-        *(f"{DISCRIMINATOR}/{name}" for name in MODEL_FILES),
-        *code,
-        "feature_extraction_pwgan.py",
-        "mel.py",
-    ]
     HfApi().upload_folder(
-        repo_id=repo_id, folder_path=folder, allow_patterns=files, commit_message="Upload a pwgan vocoder"
+        repo_id=repo_id, folder_path=folder, allow_patterns=model_files(), commit_message="Upload a pwgan vocoder"
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from processing.audio import checked_wave, write_audio
+from processing.audio import checked_wave, is_own_output, write_audio
 from processing.files import naming, unique_names
 from processing.postprocess import PostProcessing
 
@@ -41,6 +41,8 @@ def synthesize(
         try:
             if _identity(target) in protected:
                 raise ValueError(f"{item.path}: its output {target} would overwrite an input: choose another -o folder")
+            if target.is_file() and target.stat().st_size and not is_own_output(target):
+                raise ValueError(f"{target} is not marked as pwgan's output, and would be lost: move it or change -o")
             features = read_features(item, engine.definition, engine.statistics, options)
             with naming(item.path):
                 began = time.perf_counter()

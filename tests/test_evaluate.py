@@ -57,6 +57,7 @@ def evaluation(tmp_path_factory, tiny_folder):
     write_wav(folder / "in" / f"{MARKUP}.wav", PHRASE[:36000])
     write_wav(folder / "in" / "tiny.wav", PHRASE[5000:5100])
     (folder / "in" / "empty.wav").touch()
+    write_wav(folder / "in" / "late.wav", np.pad(PHRASE, (10 * 24000, 0)))
     assert (
         pwgan("evaluate", folder / "in", "-o", folder, "--model", "default", "--model", tiny_folder, "--no-notes") == 1
     )
@@ -66,7 +67,7 @@ def evaluation(tmp_path_factory, tiny_folder):
 def test_scores_rank_the_models_and_name_what_was_skipped(evaluation):
     scores = json.loads((evaluation / "scores.json").read_text())
     trained, untrained = (model["summary"]["mel_error_db"]["mean"] for model in scores["models"].values())
-    assert trained < untrained / 3 and scores["skipped"] == ["empty"]
+    assert trained < untrained / 3 and scores["skipped"] == ["empty", "late"]
     assert str(evaluation) not in (evaluation / "report.html").read_text()
 
 

@@ -18,6 +18,7 @@ from processing.voice import held_note
 from pwgan import OnnxVocoder
 from pwgan.deploy.export import export
 from pwgan.deploy.graphs import describe
+from pwgan.deploy.openutau import package_name
 from pwgan.deploy.quantize import note_with_tail
 from pwgan.evaluation.tracker import track_pitch
 
@@ -124,6 +125,32 @@ def test_a_failed_check_or_gate_replaces_nothing(recordings, tmp_path, monkeypat
     monkeypatch.setattr("pwgan.deploy.export.MAX_ERROR", 1e-12)
     assert pwgan(*command) == 1 and "from torch" in capsys.readouterr().err
     assert snapshot(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model_quantized.onnx", "pwgan_mine.oudep"])
+def test_a_graph_from_elsewhere_is_kept(name, tmp_path):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(ValueError, match=f"{name} would be overwritten"):
+        export(tiny("noise"), tmp_path)
+    assert snapshot(tmp_path) == {name: b"mine"}
+
+
+def test_voices_keep_different_package_names_in_any_script():
+    names = [package_name(model) for model in ("My-Voice", "歌姫", "歌手")]
+    assert names[0] == "pwgan_my_voice" and len(set(names)) == 3
+    assert all(re.fullmatch("pwgan_[a-z0-9_]+", name) for name in names)
+
+
+def test_f0_and_noise_are_checked_as_in_torch(exported):
+    vocoder, (mel, f0) = OnnxVocoder(exported / "model.onnx"), (part.numpy() for part in sung(9))
+    for wrong in (np.log(f0), -f0, f0 * np.inf):
+        with pytest.raises(ValueError, match="must be in Hz"):
+            vocoder(mel, wrong)
+        with pytest.raises(ValueError, match="must be in Hz"):
+            list(vocoder.stream([(mel, wrong)]))
+    with pytest.raises(ValueError, match="noise holds NaN"):
+        vocoder(mel, noise=np.full(9 * 128, np.nan))
+    np.testing.assert_array_equal(vocoder(mel, f0 * np.nan, seed=0), vocoder(mel, seed=0))
 
 
 def test_another_exports_streaming_graph_is_not_used(tmp_path):

@@ -83,9 +83,10 @@ def test_bad_clips_are_counted_and_named_and_short_ones_kept(recordings, tmp_pat
     write_wav(recordings / "silent.wav", np.zeros(5000))
     write_wav(recordings / "nan.wav", np.full(5000, np.nan), subtype="FLOAT")
     write_wav(recordings / "short.wav", PHRASE[5000:5100])
+    (recordings / os.fsdecode("歌.wav".encode("shift_jis"))).touch()
     assert pwgan("prepare", recordings, "-o", tmp_path / "dump") == 0
     said = capsys.readouterr().err
-    assert "Skipped 6" in said and all(
+    assert "Skipped 7" in said and all(
         name in said for name in ("empty.wav", "notes.txt", "._take", "cut.flac", "silent.wav", "nan.wav")
     )
     assert len(list(tmp_path.glob("dump/*/raw/short_feats.npy"))) == 1
@@ -135,9 +136,9 @@ def test_prepare_repeats_exactly_and_never_replaces_other_files(recordings, tmp_
     assert pwgan("prepare", recordings, "-o", tmp_path / "dump") == 0
     first = snapshot(tmp_path / "dump")
     assert pwgan("prepare", recordings, "-o", tmp_path / "dump") == 0 and snapshot(tmp_path / "dump") == first
-    predicted = next(tmp_path.glob("dump/train/raw/*_feats.npy"))
-    os.utime(predicted, (time.time() + 60,) * 2)
-    assert pwgan("prepare", recordings, "-o", tmp_path / "dump") == 1 and predicted.name in capsys.readouterr().err
+    for kind in ("norm", "raw"):
+        os.utime(predicted := next(tmp_path.glob(f"dump/train/{kind}/*_feats.npy")), (time.time() + 60,) * 2)
+        assert pwgan("prepare", recordings, "-o", tmp_path / "dump") == 1 and str(predicted) in capsys.readouterr().err
     mine = write_wav(tmp_path / "mine/train/raw/precious.wav")
     assert pwgan("prepare", recordings, "-o", tmp_path / "mine") == 1
     assert mine.exists() and "precious.wav" in capsys.readouterr().err

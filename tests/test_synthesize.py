@@ -132,6 +132,26 @@ def test_outputs_overwrite_neither_each_other_nor_inputs(tmp_path, tiny_folder, 
     assert inputs[0].read_bytes() == before and "overwrite an input" in capsys.readouterr().err
 
 
+def test_a_recording_in_the_output_folder_is_kept_and_earlier_outputs_are_replaced(tmp_path, tiny_folder, capsys):
+    np.save(tmp_path / "song.npy", MEL)
+    before, command = write_wav(song := tmp_path / "song.wav").read_bytes(), ["synthesize", "--model", tiny_folder]
+    assert pwgan(*command, tmp_path / "song.npy", "-o", tmp_path) == 1
+    assert song.read_bytes() == before and f"{song} is not marked" in capsys.readouterr().err
+    song.unlink()
+    for output in (tmp_path / "out", tmp_path):
+        for _ in range(2):  # the second run must not take the first one's output for an input
+            assert pwgan(*command, tmp_path, "-o", output) == 0
+        assert [path.name for path in tmp_path.rglob("*.wav")] == ["song.wav"]
+        assert (output / "song.wav").read_bytes()[36:40] == b"data"  # simple readers expect the samples at byte 44
+        (output / "song.wav").unlink()
+
+
+def test_a_folders_recordings_in_other_formats_are_named(tmp_path, tiny_folder, capsys):
+    write_wav(tmp_path / "a.wav").with_name("memo.M4A").touch()
+    assert pwgan("synthesize", tmp_path, "-o", tmp_path / "out", "--model", tiny_folder) == 0
+    assert "memo.M4A: convert it" in capsys.readouterr().err
+
+
 def test_an_id_cannot_leave_the_output_folder(tmp_path, tiny_folder):
     np.save(tmp_path / "m.npy", MEL)
     rows = [json.dumps({"utt_id": name, "feats": "m.npy"}) for name in ("../x", str(tmp_path / "y"), "..")]

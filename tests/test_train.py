@@ -37,7 +37,9 @@ from pwgan.training.clips import DataSource, load_data
 from pwgan.training.config import OptimizerConfig, build_config, learning_rate, read_preset, read_settings
 from pwgan.training.crops import CropSampler
 from pwgan.training.loop import choose_precision
+from pwgan.training.monitor import Monitor
 from pwgan.training.muon import Muon
+from pwgan.training.planning import Request, new_model_config, plan_new_run
 
 NOISE, SINGING = tiny_training("noise", "opencpop"), tiny_training("harmonic", "singing")
 
@@ -103,6 +105,28 @@ def test_stopped_and_resumed_runs_end_bit_identical(flags, number, recordings, t
     assert [train(recordings, moved, *flags) for _ in range(2)] == [128 + number, 0]
     assert re.findall(r"Resuming from step (\d+)", capsys.readouterr().err) == ["2", "5"]
     assert last_checkpoint(moved).read_bytes() == last_checkpoint(tmp_path / "straight").read_bytes()
+
+
+def test_an_early_stops_model_does_not_compete_for_best(recordings, tmp_path, monkeypatch):
+    def interrupted(state, batches):
+        if state.step == 1:
+            signal.raise_signal(signal.SIGTERM)
+        return step.train_step(state, batches)
+
+    monkeypatch.setattr("pwgan.training.loop.train_step", interrupted)
+    monkeypatch.setattr(Monitor, "score", lambda self, model, step, device: {"stft_distance": step})  # ever worse
+    for status, best in ((128 + signal.SIGTERM, 2), (0, 4)):
+        assert train(recordings, tmp_path, *NOISE, "--max-steps", 6, "--eval-every", 4) == status
+        assert json.loads((tmp_path / "training.json").read_text())["step"] == best
+
+
+def test_dev_scores_pass_over_a_silent_opening(tmp_path):
+    errors = []
+    for name, seconds in (("prompt", 0), ("late", 8)):
+        data = write_wav(tmp_path / name / "a.wav", np.pad(PHRASE, (seconds * 24000, 0))).parent
+        assert train(data, run := tmp_path / f"{name}-run", "--max-steps", 1, *sets(pitch_batch_size=4)) == 0
+        errors += curve(run, "dev/mel_error_db")
+    assert errors[1] == pytest.approx(errors[0], rel=0.3)
 
 
 def test_a_changed_setting_is_applied_or_refused(recordings, tmp_path, capsys):
@@ -251,6 +275,28 @@ def test_fine_tuning_without_a_discriminator_on_predicted_mels(recordings, tiny_
     assert "other settings" in capsys.readouterr().err
 
 
+def test_a_few_wrong_mels_are_skipped_and_replaced_normalised_ones_are_not_ignored(recordings, tmp_path):
+    assert pwgan("prepare", recordings, "-o", dump := tmp_path / "dump") == 0
+    for path in dump.glob("*/norm/*_feats.npy"):
+        np.save(path, np.load(path) - 0.1)
+    with pytest.raises(ValueError, match="choose norm/ or raw/"):
+        load_data(DataSource(str(dump)), MelDefinition(), False)
+    for kind in ("raw", "norm"):
+        data = load_data(DataSource(str(dump / "train" / kind / "metadata.jsonl")), MelDefinition(), False)
+        assert data.predicted == (kind == "norm")
+    np.save(wrong := next(dump.glob("train/raw/*_feats.npy")), np.load(wrong) * 2.3)
+    data = load_data(DataSource(str(dump)), MelDefinition(), False)
+    assert len(data.train) == 3 and wrong.name in data.skipped[0]
+
+
+@pytest.mark.parametrize("preset", ["singing", "openutau"])
+def test_fine_tuning_takes_the_preset_of_the_models_mel(preset, recordings, tmp_path):
+    config = build_config(read_preset(preset))
+    PWGanModel(new_model_config(config)).save_pretrained(tmp_path)
+    plan = plan_new_run(Request(DataSource(str(recordings)), tmp_path / "run", str(tmp_path)))
+    assert (plan.preset, plan.config.loss) == (preset, config.loss)
+
+
 @needs_shared
 def test_the_recipes_dump_trains_as_it_is_with_the_full_preset(tmp_path):
     assert train(SHARED / "reference/dump", tmp_path, "--preset", "opencpop", "--max-steps", 1, "--batch-size", 1) == 0
@@ -290,6 +336,17 @@ def test_output_folders_are_protected(recordings, tmp_path, capsys):
         train(recordings, tmp_path / "model", *NOISE, "--max-steps", 1) == 1
         and "overwritten" in capsys.readouterr().err
     )
+
+
+@pytest.mark.parametrize("name", ["mel.py", "layers.py", "training.json", "discriminator"])
+def test_a_users_file_with_the_name_of_a_models_is_kept(name, recordings, tmp_path, capsys):
+    (tmp_path / name).write_text("mine")
+    assert train(recordings, tmp_path, *NOISE, "--max-steps", 1) == 1 and f"{name} would be" in capsys.readouterr().err
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_one_recording_is_not_taken_for_metadata(recordings, tmp_path, capsys):
+    assert train(recordings / "take 0.wav", tmp_path / "run") == 1 and "give the folder" in capsys.readouterr().err
 
 
 def test_a_name_with_markup_stays_text_in_the_card(recordings, tmp_path):

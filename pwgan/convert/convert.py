@@ -126,7 +126,7 @@ def convert(
     model = read_peer_model(source, config, stats)
     summary = "Converted with `pwgan convert`. The weights keep the licence of the checkpoint that they came from."
     sections = {"Origin": cards.table(model.facts, ("fact", "value"))}
-    model_folder.check_no_other_model(output, MARKER)
+    model_folder.check_nothing_lost(output, [*model_folder.model_files(), model_folder.DISCRIMINATOR], MARKER)
     with locked(output):
         write_text(output / MARKER, "`pwgan convert` may replace the model in this folder.\n")
         with staged(output, [model_folder.DISCRIMINATOR]) as stage:

@@ -1,7 +1,6 @@
 """`pwgan export`: ONNX graphs that are checked against torch before they replace anything."""
 
 import hashlib
-import re
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from .tracing import trace
 
 WHOLE, STREAMING = "model.onnx", "model_streaming.onnx"
 QUANTISED = {WHOLE: "model_quantized.onnx", STREAMING: "model_streaming_quantized.onnx"}
-MARKER = ".exported"
+MARKER, PACKAGES = ".exported", "pwgan*.oudep"
 MAX_ERROR, MAX_HARMONIC_DB, CHECK_HZ = 1e-4, -60.0, 220.0
 HARMONIC_TILE_FRAMES = 1024
 PEAK_SIGNALS = 10  # as StyleMelGAN's in torch, for its graph
@@ -160,18 +159,18 @@ def export(
         openutau.vocoder_settings("", definition)
     if (output / "model.safetensors").exists():
         raise ValueError(f"{output}: this is a model's own folder; export into another, such as {output / 'onnx'}")
-    model_folder.check_no_other_model(output, MARKER)
+    model_folder.check_nothing_lost(
+        output, [*model_folder.MODEL_FILES, *QUANTISED, *QUANTISED.values(), PACKAGES], MARKER
+    )
     mels = calibration and read_calibration(calibration, definition)
-    packages = [path.name for path in output.glob("pwgan_*.oudep")] if (output / MARKER).exists() else []
+    packages = [path.name for path in output.glob(PACKAGES)]
     with locked(output), staged(output, [STREAMING, *QUANTISED.values(), *packages]) as stage:  # no older model stays
         write_text(stage / MARKER, "`pwgan export` may replace the files in this folder.\n")
         lines = write_graphs(model.eval().float().cpu().requires_grad_(False), stage)
         if mels:
             lines |= write_quantised({stage / name: stage / QUANTISED[name] for name in lines}, mels)
         if for_openutau:
-            name = re.sub(r"[^a-z0-9]+", "_", f"pwgan {model_folder.public_name(source or 'vocoder')}".lower()).strip(
-                "_"
-            )
+            name = openutau.package_name(model_folder.public_name(source or "vocoder"))
             write_openutau(model, stage / f"{name}.oudep", _card(model, {}, source))
             lines[f"{name}.oudep"] = "matches torch by spectrum"
         lines = {name: f"{(stage / name).stat().st_size / 1e6:.2f} MB, {line}" for name, line in lines.items()}

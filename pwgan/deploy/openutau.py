@@ -1,7 +1,9 @@
 """An .oudep: the package that OpenUtau installs a DiffSinger vocoder from."""
 
 import math
+import re
 import zipfile
+import zlib
 from pathlib import Path
 
 import yaml
@@ -9,6 +11,12 @@ import yaml
 from processing.mel import MelDefinition
 
 from .. import __version__
+
+
+def package_name(model: str) -> str:
+    """In ASCII. A checksum stands for any other characters, so that two voices do not replace each other."""
+    checksum = "" if model.isascii() else f"{zlib.crc32(model.encode(errors='backslashreplace')):08x}"
+    return re.sub(r"[^a-z0-9]+", "_", f"pwgan {model} {checksum}".lower()).strip("_")
 
 
 def vocoder_settings(name: str, definition: MelDefinition) -> dict[str, object]:

@@ -14,6 +14,7 @@ import onnxruntime
 
 from processing.files import naming
 from processing.mel import MelDefinition
+from processing.pitch import check_f0
 
 FORMAT_VERSION = 1
 METADATA_KEY = "pwgan"
@@ -106,7 +107,11 @@ class OnnxVocoder:
         for name, values, size in (("f0", f0, len(mel)), ("noise", noise, samples)):
             if values is not None and np.shape(values) != (size,):
                 raise ValueError(f"{name} needs {size} values, not the shape {list(np.shape(values))}")
-        return mel, None if f0 is None else np.asarray(f0), noise
+        if noise is not None and not np.isfinite(noise).all():
+            raise ValueError("the noise holds NaN or infinity")
+        if f0 is not None:
+            check_f0(f0 := np.asarray(f0), self.definition.sampling_rate)
+        return mel, f0, noise
 
     def _feed(self, chunk: Chunk, source: np.random.Generator) -> dict[str, np.ndarray]:
         mel, f0, noise = chunk

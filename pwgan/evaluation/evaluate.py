@@ -38,7 +38,9 @@ class EvaluationOptions:
 def _read(item: Input, rate: int, seconds: float) -> np.ndarray:
     if item.path.suffix.lower() == ".npy":
         raise ValueError("scores need a recording, not a mel")
-    return read_audio(item.path, rate)[: max(1, round(seconds * rate))]
+    if not (wave := read_audio(item.path, rate)[: max(1, round(seconds * rate))]).any():
+        raise ValueError(f"its first {len(wave) / rate:g} s are silent: trim it, or raise --seconds")
+    return wave
 
 
 def _resynthesise(

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from processing import dump
-from processing.audio import checked_wave
+from processing.audio import AUDIO_SUFFIXES, checked_wave
 from processing.builders import load_corpus
 from processing.files import naming, read_array, safe_name, write_array
 from processing.mel import MelDefinition, log_mel
@@ -90,7 +90,7 @@ class DataSource:
 
     def metadata(self) -> dict[str, Path | None] | None:
         """Each split's metadata.jsonl, or None for a corpus."""
-        if (path := Path(self.data)).is_file():
+        if (path := Path(self.data)).is_file() and path.suffix.lower() not in AUDIO_SUFFIXES:
             return {"train": path, "dev": self.dev_metadata}
         found = {split: dump.find_metadata(path, split) for split in ("train", "dev")}
         return found if found["train"] else None
@@ -133,21 +133,47 @@ def _open_clip(row: dump.Row, statistics: np.ndarray | None, definition: MelDefi
     )
 
 
-def _are_predicted(clips: list[Clip], definition: MelDefinition) -> bool:
-    """Compare a spread of stored mels with their recordings' own, where those are not near silence."""
-    distances, to_log10 = {}, definition.to_log10
-    for clip in clips[:: max(1, len(clips) // 16)]:
-        stored = clip.mel(0, 1000)
-        own = log_mel(clip.wave.read(0, len(stored) * definition.hop_length), definition)[: len(stored)]
-        inner = slice(0, -definition.n_fft // definition.hop_length)
-        audible = own[inner] > own.max() - 3 / to_log10
-        distances[clip.feats.path] = np.abs(stored - own)[inner][audible].sum() / max(1, audible.sum()) * to_log10
-    path, worst = max(distances.items(), key=lambda item: item[1])
-    if np.median(list(distances.values())) > WRONG_DISTANCE:
-        raise ValueError(
-            f"{path}: {20 * worst:.0f} dB from its recording's mel: is it normalised, or made with other settings?"
-        )
-    return bool(worst > PREDICTED_DISTANCE)
+def _distance(clip: Clip, definition: MelDefinition) -> float:
+    """Of a clip's stored mel from its recording's own, in log10, where that is not near silence."""
+    stored = clip.mel(0, 1000)
+    own = log_mel(clip.wave.read(0, len(stored) * definition.hop_length), definition)[: len(stored)]
+    inner = slice(0, -definition.n_fft // definition.hop_length)
+    audible = own[inner] > max(own.max() - 3 / definition.to_log10, own.min())
+    return float(np.abs(stored - own)[inner][audible].sum() / max(1, audible.sum()) * definition.to_log10)
+
+
+def _spread(clips: list[Clip]) -> list[Clip]:
+    return clips[:: max(1, len(clips) // 16)]
+
+
+def _without_wrong_mels(clips: list[Clip], definition: MelDefinition, skipped: list[str]) -> list[Clip]:
+    """A few wrong mels are skipped. Where most are wrong, the others are not to be trusted either."""
+    distances = [_distance(clip, definition) for clip in clips]
+    wrong = [
+        f"{clip.feats.path}: {20 * distance:.0f} dB from its recording's mel: is it normalised, or made with other "
+        "settings?"
+        for clip, distance in zip(clips, distances, strict=True)
+        if distance > WRONG_DISTANCE
+    ]
+    if 2 * len(wrong) > len(clips):
+        raise ValueError(wrong[0])
+    skipped += wrong
+    return [clip for clip, distance in zip(clips, distances, strict=True) if distance <= WRONG_DISTANCE]
+
+
+def _check_norm_is_raw(clips: list[Clip], metadata: Path, definition: MelDefinition) -> None:
+    """The recipe trains on norm/, so that is where its users may have put an acoustic model's mels."""
+    if not metadata.is_file() or (statistics := dump.find_statistics(metadata)) is None:
+        return
+    paths = {row["utt_id"]: row["feats"] for row in dump.read_metadata(metadata)}
+    for clip in _spread([clip for clip in clips if clip.utt_id in paths and paths[clip.utt_id].is_file()]):
+        raw, normalised = clip.mel(), read_array(paths[clip.utt_id])[: clip.frames]
+        difference = np.abs(raw[: len(normalised)] - (normalised * statistics[1] + statistics[0])).mean()
+        if difference * definition.to_log10 > PREDICTED_DISTANCE:
+            raise ValueError(
+                f"{paths[clip.utt_id]} holds another mel than {clip.feats.path}: choose norm/ or raw/ by giving its "
+                f"{dump.METADATA} as --train-metadata and --dev-metadata"
+            )
 
 
 def load_data(source: DataSource, definition: MelDefinition, needs_f0: bool) -> TrainingData:
@@ -179,5 +205,11 @@ def load_data(source: DataSource, definition: MelDefinition, needs_f0: bool) -> 
         raise ValueError(
             f"{source.data}: no training clip is usable" + "".join(f"\n  {line}" for line in skipped[-10:])
         )
-    predicted = _are_predicted(clips["train"], definition) or source.mels is not None
+    predicted = bool(source.mels) or any(
+        _distance(clip, definition) > PREDICTED_DISTANCE for clip in _spread(clips["train"])
+    )
+    if predicted:
+        clips = {split: _without_wrong_mels(listed, definition, skipped) for split, listed in clips.items()}
+    elif metadata and Path(source.data).is_dir():
+        _check_norm_is_raw(clips["train"], Path(source.data, "train", "norm", dump.METADATA), definition)
     return TrainingData(clips["train"], clips["dev"], skipped, predicted)

@@ -29,7 +29,7 @@ from .checkpoints import list_checkpoints, read_header, restore, save_checkpoint
 from .clips import TrainingData, load_data
 from .config import TrainConfig
 from .crops import Crops, CropSampler
-from .monitor import Monitor
+from .monitor import RECORD, Monitor
 from .planning import Request, build_state, check_losses, new_model_config, origin_of, plan_new_run, plan_resumed_run
 from .state import State
 from .step import train_step
@@ -156,14 +156,14 @@ def run_steps(
                 )
                 recent.clear()
             # A skipped step changed nothing, so a run that ends on one still holds only good weights.
-            saving = finished or stop > 0 or (bad_steps == 0 and state.step % config.save_every == 0)
+            saving = finished or (bad_steps == 0 and state.step % config.save_every == 0)
             scoring = finished or (bad_steps == 0 and state.step % config.eval_every == 0)
-            if not monitor.has_model:  # a run's folder has both a checkpoint and a model, in that order
+            if not monitor.has_contender:  # a run's folder has both a checkpoint and a model, in that order
                 saving = scoring = saving or scoring
-            if saving:
+            if saving or stop:
                 save_checkpoint(run, state, origin)
-            if scoring:
-                scores = monitor.evaluate(state)
+            if scoring or (stop and not monitor.has_contender):
+                scores = monitor.evaluate(state, stand_in=not scoring)
                 notice(f"Step {state.step}: " + ", ".join(f"dev {name} {value:.3f}" for name, value in scores.items()))
     return stop
 
@@ -183,7 +183,7 @@ def train(request: Request, began: float | None = None) -> int:
                 raise ValueError(
                     f"{peers[-1]}: to go on from it, `pwgan convert` it and train --from the result elsewhere"
                 )
-            model_folder.check_no_other_model(run)
+            model_folder.check_nothing_lost(run, [*model_folder.model_files(), model_folder.DISCRIMINATOR, RECORD])
             plan = plan_new_run(request)
         config, model = plan.config, new_model_config(plan.config)
         check_losses(config, model)

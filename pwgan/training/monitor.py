@@ -40,8 +40,10 @@ class Monitor:
         definition, scores = MelDefinition.of(model.config), []
         hop, rate = definition.hop_length, definition.sampling_rate
         for index, clip in enumerate((self.data.dev or self.data.train)[:DEV_CLIPS]):
-            mel = clip.mel(0, DEV_SECONDS * rate // hop)
-            real, fake = clip.wave.read(0, len(mel) * hop), model.to(device)(mel, seed=0).cpu()
+            frames = DEV_SECONDS * rate // hop
+            start = 0 if clip.wave.read(0, frames * hop).any() else int((clip.wave.read() != 0).argmax()) // hop
+            mel = clip.mel(start := min(start, clip.frames - 1), start + frames)  # silence alone has no scores
+            real, fake = clip.wave.read(start * hop, (start + len(mel)) * hop), model.to(device)(mel, seed=0).cpu()
             mels = {"recording": log_mel(real, definition), "generated": log_mel(fake.numpy(), definition)}
             scores.append((definition.distance_db(*mels.values()), stft_distance(fake.numpy(), real)))
             if index < SAMPLE_CLIPS:
@@ -51,8 +53,11 @@ class Monitor:
         model.cpu()
         return dict(zip(("mel_error_db", "stft_distance"), np.mean(scores, 0).tolist(), strict=True))
 
-    def evaluate(self, state: State) -> dict[str, float]:
-        """Score the generator, and make it the run's model if it is the best so far."""
+    def evaluate(self, state: State, stand_in: bool = False) -> dict[str, float]:
+        """Score the generator, and make it the run's model if it is the best so far.
+
+        A stand-in is scored only because the run was stopped. It gives way to the next, so that a stop changes nothing.
+        """
         model = folded_copy(state.generator.module)
         scores = self.score(model, state.step, state.accelerator.device)
         self.log({f"dev/{name}": value for name, value in scores.items()}, state.step)
@@ -60,7 +65,8 @@ class Monitor:
         # Adversarial training trades spectral distance for realism, so its models compete only with each other.
         adversarial = bool(state.discriminator and state.discriminator.updates)
         record = {"data": self.origin["data"], "adversarial": adversarial, "step": state.step, "scores": scores}
-        comparable = all(self.best.get(key) == record[key] for key in ("data", "adversarial")) and self.has_model
+        record |= {"stand_in": True} if stand_in else {}
+        comparable = all(self.best.get(key) == record[key] for key in ("data", "adversarial")) and self.has_contender
         if np.isfinite(scores["stft_distance"]) and (
             not comparable or scores["stft_distance"] <= self.best["scores"]["stft_distance"]
         ):
@@ -74,6 +80,10 @@ class Monitor:
     @property
     def has_model(self) -> bool:
         return bool(self.best) and (self.run / "model.safetensors").exists()
+
+    @property
+    def has_contender(self) -> bool:
+        return self.has_model and not self.best.get("stand_in")
 
     def card(self, model: Any, state: State, scores: dict[str, float]) -> str:
         data, config = self.data, model.config

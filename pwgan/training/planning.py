@@ -103,8 +103,9 @@ def _conflicts(wanted: dict[str, Any], model: VocoderConfig) -> list[str]:
 
 
 def _preset_for(model: VocoderConfig) -> str:
-    family = family_of(model.model_type)
-    return "singing" if getattr(model, "source", None) == "harmonic" else PRESET_OF_FAMILY.get(family, family)
+    if getattr(model, "source", None) == "harmonic":
+        return "singing" if _conflicts({"features": read_preset("openutau")["features"]}, model) else "openutau"
+    return PRESET_OF_FAMILY.get(family := family_of(model.model_type), family)
 
 
 def plan_new_run(request: Request) -> Plan:

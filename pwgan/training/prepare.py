@@ -23,14 +23,13 @@ COPY_SLACK_NS = 2 * 10**9  # some file systems round times to two seconds
 
 def check_replaceable(output: Path, parts: list[str]) -> None:
     """Only what an earlier `prepare` left is replaced: not the recipe's own dump, nor features changed since."""
-    stamp = output / dump.DEFINITION
-    written = stamp.stat().st_mtime_ns if stamp.exists() else None
-    for path in (path for part in parts for path in sorted((output / part).glob("[!.]*"))):
-        changed = (
-            written is not None and path.parent.name == "raw" and path.stat().st_mtime_ns > written + COPY_SLACK_NS
-        )
-        if written is None or changed or path.suffix not in (".npy", ".jsonl"):
-            raise ValueError(f"{path} is not as pwgan wrote it, and would be lost: choose another output folder")
+    is_ours = (output / dump.DEFINITION).exists()
+    for folder in (output / part for part in parts):
+        stamps = output / dump.DEFINITION, folder / dump.NORMALISED_BY  # each is written after its features
+        latest = max((stamp.stat().st_mtime_ns for stamp in stamps if stamp.exists()), default=0) + COPY_SLACK_NS
+        for path in sorted(folder.glob("[!.]*")):
+            if not is_ours or path.stat().st_mtime_ns > latest or path.suffix not in (".npy", ".jsonl"):
+                raise ValueError(f"{path} is not as pwgan wrote it, and would be lost: choose another output folder")
 
 
 def _place(row: dump.Row, folder: Path, definition: MelDefinition) -> dump.Row:
