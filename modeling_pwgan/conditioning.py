@@ -114,7 +114,7 @@ class Upsampler(nn.Module):
         if self.nearest:
             return repeat_steps(x, scale)
         wide = timeline.pad(x, 1, 1, "replicate")[:, :, None]
-        at = ((torch.arange(scale, device=x.device) + 0.5) / scale - 0.5).to(x.dtype)[:, None]
+        at = ((torch.arange(scale, device=x.device, dtype=torch.float32) + 0.5) / scale - 0.5).to(x.dtype)[:, None]
         y = wide[:, :-2] * (-at).clamp(min=0) + wide[:, 1:-1] * (1 - at.abs()) + wide[:, 2:] * at.clamp(min=0)
         return y.flatten(1, 2)
 

@@ -144,7 +144,7 @@ class SpectrumCritic(nn.Module):
     def forward(self, x: Tensor) -> list[Tensor]:
         x = x - x.mean(1, keepdim=True)
         x = 0.8 * x / (x.abs().amax(1, keepdim=True) + 1e-9)
-        window = torch.hann_window(self.n_fft, device=x.device)
+        window = torch.hann_window(self.n_fft, device=x.device, dtype=torch.float32)
         image = torch.view_as_real(torch.stft(x, self.n_fft, window=window, return_complex=True)).permute(0, 3, 2, 1)
         outputs, tops = [], []
         for band, (low, high) in zip(self.bands, itertools.pairwise(self.EDGES), strict=True):

@@ -10,6 +10,7 @@ from torch import Tensor
 from . import triton_kernels as kernels
 from .conditioning import Conditioning
 from .fused_probe import matches
+from .gradients import first_order
 from .layers import reach
 from .residual_stack import ResidualStack
 from .timeline import Timeline
@@ -117,7 +118,7 @@ class FusedLayers(torch.autograd.Function):
         return skips
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order
     def backward(ctx: Any, dskips: Tensor) -> tuple[Tensor | None, ...]:
         dilations, hop, ahead, _ = ctx.plan
         cond, basis, w, w_out, w_skip, *layer_inputs = ctx.saved_tensors

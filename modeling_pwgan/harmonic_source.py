@@ -28,7 +28,8 @@ def describe(mel: Tensor) -> Tensor:
 
 def pitch_classes(device: torch.device) -> Tensor:
     """log2 Hz of the pitch head's outputs."""
-    return torch.arange(PITCH_CLASSES, device=device) / CLASSES_PER_OCTAVE + math.log2(LOWEST_PITCH)
+    classes = torch.arange(PITCH_CLASSES, device=device, dtype=torch.float32)
+    return classes / CLASSES_PER_OCTAVE + math.log2(LOWEST_PITCH)
 
 
 def pitch_of(logits: Tensor) -> Tensor:
@@ -111,7 +112,7 @@ class HarmonicSource(nn.Module):
         momentum, reflection, strength = (3 * self.tuning.float()).unbind(1)
         passes = torch.arange(len(momentum), device=momentum.device)[:, None]
         momentum = self._to_bins(((momentum + 0.9) * (passes > 1))[None])[0]
-        reflection = self._to_bins((reflection + 0.25 * (passes < len(passes) - 1))[None])[0]
+        reflection = self._to_bins((reflection + 0.25 * (passes < len(passes) - 1).float())[None])[0]
         return list(zip(1 + momentum + reflection, -momentum, -reflection, 1 + strength, strict=True))
 
     def _draft(self, mel: Tensor, f0: Tensor, noise: Tensor, timeline: Timeline) -> tuple[Tensor, Tensor]:
@@ -189,5 +190,5 @@ def _full_precision(like: Tensor) -> torch.autocast:
 def level_of(mel: Tensor, timeline: Timeline) -> Tensor:
     """A rough amplitude for each sample, from log10 magnitude: linear between the frames' centres."""
     level = timeline.pad((mel * (2 * LN10)).exp().mean(2, keepdim=True).sqrt() * 2 + 1e-7, 0, 1, "replicate")
-    t = torch.arange(timeline.hop, device=mel.device) / timeline.hop
+    t = torch.arange(timeline.hop, device=mel.device, dtype=torch.float32) / timeline.hop
     return (level[:, :-1] * (1 - t) + level[:, 1:] * t).reshape(mel.shape[0], -1, 1) + 1e-9

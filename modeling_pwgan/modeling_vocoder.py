@@ -88,7 +88,7 @@ class VocoderModel(StrictModel):
         mel, f0 = self._checked_mel(mel, attention_mask is None), self._checked_f0(f0, mel)
         noise = None if noise is None else self.checked_noise(self._as_tensor(noise), mel)
         with torch.set_grad_enabled(torch.is_grad_enabled() and (self.training or mel.requires_grad)):
-            if attention_mask is None:
+            if attention_mask is None or len(mel) == 0:
                 return self._render_clips(mel, f0, noise, seed)
             return self._render_masked(mel, self._as_tensor(attention_mask), f0, noise, seed)
 
@@ -131,7 +131,8 @@ class VocoderModel(StrictModel):
     @torch.no_grad()
     def trial_stream(self) -> Stream:
         """A stream after one frame, which shows how far the layers look."""
-        stream, mel = Stream(self.config.hop_length), torch.zeros(1, 1, self.config.num_mel_bins, device=self.device)
+        stream = Stream(self.config.hop_length)
+        mel = torch.zeros(1, 1, self.config.num_mel_bins, device=self.device, dtype=torch.float32)
         stream.begin(1, 0, 1)
         self.render(mel, None, mel.new_zeros(1, stream.hop), stream)
         return stream
@@ -171,7 +172,7 @@ class VocoderModel(StrictModel):
         if not self.uses_noise:
             return mel.new_zeros(()).expand(shape)
         if source is None:
-            return torch.randn(shape, device=mel.device)
+            return torch.randn(shape, device=mel.device, dtype=mel.dtype)
         return torch.from_numpy(source.standard_normal(shape[1], np.float32)).to(mel.device).expand(shape)
 
     def _tile_frames(self) -> int:
@@ -274,4 +275,4 @@ def _all_finite(values: Tensor) -> bool:
 def _as_constant(values: tuple[Any, ...], device: torch.device) -> Tensor:
     """Not a buffer, so that casting the model to a 16-bit type does not round it."""
     with torch.inference_mode(False):
-        return torch.tensor(values, device=device)
+        return torch.tensor(values, device=device, dtype=torch.float32)

@@ -37,7 +37,7 @@ def _to_bins(spectral: Spectral, bins: int, device: torch.device) -> Tensor:
         constants = spectral.constants(torch.device("cpu"))
         area = (bank := constants.bank.double()).sum(1).clamp_min(1e-20)
         bank = bank / area[:, None]
-        sharp = torch.linalg.solve(bank @ bank.t() + RIDGE**2 * torch.eye(len(bank)), bank).t()
+        sharp = torch.linalg.solve(bank @ bank.t() + RIDGE**2 * torch.eye(len(bank), dtype=torch.float32), bank).t()
         return (torch.cat([constants.spread[:bins], sharp[:bins]]) * (area > 1e-20) / area).to(device, torch.float32)
 
 
@@ -82,7 +82,7 @@ class PhaseNetwork(nn.Module):
     def _harmonics(self, f0: Tensor) -> Tensor:
         """Where F0 puts the harmonics, which a smoothed mel no longer shows precisely."""
         spacing = f0.clamp_min(1) * (self.spectral.n_fft / self.spectral.sampling_rate)  # bins
-        angle = torch.arange(self.bins, device=f0.device) * (2 * math.pi) / spacing
+        angle = torch.arange(self.bins, device=f0.device, dtype=torch.float32) * (2 * math.pi) / spacing
         return torch.stack([angle.cos(), angle.sin() * spacing / 4, (spacing / 4).log().expand_as(angle)], 3)
 
     def forward(self, mel: Tensor, f0: Tensor, timeline: Timeline) -> PhaseSteps:

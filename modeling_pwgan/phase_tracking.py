@@ -24,7 +24,8 @@ IGNORED_CENTS, FOLLOWED_CENTS, FARTHEST_CENTS, DETUNING_FRAMES = 8.0, 16.0, 100.
 
 def centre_advance(spectral: Spectral, bins: int, device: torch.device) -> Tensor:
     """Radians that a tone at each bin's centre turns in one hop."""
-    return (torch.arange(bins, device=device) * spectral.hop_length % spectral.n_fft) * (2 * math.pi / spectral.n_fft)
+    turns = torch.arange(bins, device=device) * spectral.hop_length % spectral.n_fft
+    return turns.float() * (2 * math.pi / spectral.n_fft)
 
 
 def _by_bin(spectral: Spectral, bins: int, device: torch.device) -> tuple[Tensor, ...]:

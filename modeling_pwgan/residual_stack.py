@@ -13,6 +13,7 @@ from .conditioning import Adder, Conditioning, Upsampler
 from .configuration_pwgan import PWGanConfig
 from .convolution import add_projection, as_kernel, convolve, convolve_each
 from .gpu import kernels_for
+from .gradients import first_order
 from .graph_stream import GraphStream
 from .layers import Dense, init_xavier, reach
 from .timeline import Timeline
@@ -64,7 +65,7 @@ class _LeanGate(torch.autograd.Function):
         return z
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order
     def backward(ctx: Any, dz: Tensor) -> tuple[Tensor, Tensor]:
         z, sigmoid = ctx.saved_tensors
         da = (z / sigmoid).nan_to_num_(0.0).mul_(z).sub_(sigmoid, alpha=0.25).mul_(dz).neg_()

@@ -146,20 +146,20 @@ def _constants(spectral: Spectral, device: torch.device) -> SpectralConstants:
             )
         ).float()  # fmt: skip
         spare = spectral.n_fft - spectral.win_length
-        window = F.pad(torch.hann_window(spectral.win_length), (spare // 2, spare - spare // 2))
-        squares = spectral._on_grid(window.square()).view(-1, spectral.hop_length).flip(0)
+        window = F.pad(torch.hann_window(spectral.win_length, dtype=torch.float32), (spare // 2, spare - spare // 2))
+        squares = spectral._on_grid(window.square()).view(-1, spectral.hop_length).flip(0).clamp_min(1e-30)
         overlap = squares.sum(0).clamp_min(1e-8)
-        weights = torch.full((spectral.bins,), 2 / spectral.n_fft)
+        weights = torch.full((spectral.bins,), 2 / spectral.n_fft, dtype=torch.float32)
         weights[:: spectral.n_fft // 2 + spectral.n_fft % 2] /= 2  # DC and Nyquist occur once
         spread = bank / bank.amax(0).clamp_min(1e-20)
         covered = spread.sum(1).nonzero()[:, 0]
         nearest = torch.arange(spectral.bins).clamp(covered[0], covered[-1])
-        outside_hz = (torch.arange(spectral.bins) - nearest).abs() * spectral.sampling_rate / spectral.n_fft
+        outside_hz = ((torch.arange(spectral.bins) - nearest).abs() * spectral.sampling_rate).float() / spectral.n_fft
         spread = spread[nearest] / spread[nearest].sum(1, keepdim=True).clamp_min(1e-20)
         return SpectralConstants(
             window.to(device),
             (window / overlap[(torch.arange(spectral.n_fft) - spectral.offset) % spectral.hop_length]).to(device),
-            (squares / overlap).to(device),
+            (squares / squares.sum(0)).to(device),
             weights.repeat(2).to(device),
             bank.t().contiguous().to(device),
             spread.to(device),

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .gradients import first_order
+
 # With AVX-512, the direct oneDNN kernel can be over twice as fast as the BLAS that this runs on.
 BLAS_KEEPS_PACE = torch.backends.cpu.get_cpu_capability() == "AVX2"
 MIN_STEPS, TAPS, BLOCK_STEPS = 512, range(2, 16), 3072
@@ -99,7 +101,7 @@ class _ByPoints(torch.autograd.Function):
         return results
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order
     def backward(ctx: Any, *dys: Tensor) -> Any:
         (taps, dilation, padding), (batch, length, inputs), (x, *weights) = ctx.plan, ctx.shape, ctx.saved_tensors
         (of_signal, _, of_result), span = transforms(taps), (taps - 1) * dilation

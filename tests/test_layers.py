@@ -86,3 +86,14 @@ def test_style_melgan_sounds_the_same_in_tiles(monkeypatch):
     whole = model(mel, seed=0)
     monkeypatch.setattr(modeling_style_melgan, "TILE_STEPS", 75)
     assert decibels(model(mel, seed=0), whole) < -90
+
+
+@pytest.mark.parametrize("layer", ["by points", "gate"])
+def test_tuned_backward_passes_ignore_autocast_and_refuse_a_second_derivative(layer):
+    x, kernel = torch.randn(1, 50, 5, requires_grad=True), as_kernel(torch.randn(6, 5, 3)).requires_grad_()
+    y = gate(x * 1, x * 2) if layer == "gate" else toom_cook.convolve_by_points(x, [kernel], None, 1, 0)[0]
+    (expected,) = torch.autograd.grad(loss := y.square().sum(), x, retain_graph=True)
+    with torch.autocast("cpu"):
+        assert torch.equal(torch.autograd.grad(loss, x, retain_graph=True)[0], expected)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        torch.autograd.grad(loss, x, create_graph=True)

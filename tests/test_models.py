@@ -190,6 +190,31 @@ def test_bfloat16_stays_close(name):
     assert decibels(model.bfloat16()(mel, f0=f0, seed=0), expected) < (-8 if name == "style_melgan" else -25)
 
 
+OTHER_DEFAULT_TYPE = """
+import sys, torch
+from helpers import TINY, sung, tiny
+models, (mel, f0) = {name: tiny(name) for name in TINY}, sung(30)
+torch.set_default_dtype(getattr(torch, sys.argv[1]))
+torch.save({name: model(mel, seed=0) for name, model in models.items()}, sys.argv[2])
+"""
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
+def test_torchs_default_type_changes_nothing(dtype, tmp_path):
+    python("-c", OTHER_DEFAULT_TYPE, dtype, tmp_path / "waves.pt", cwd=DATA.parent)  # caches must start empty
+    for name, wave in torch.load(tmp_path / "waves.pt").items():
+        assert torch.equal(wave, tiny(name)(sung(30)[0], seed=0)), name
+
+
+def test_an_empty_batch_may_have_a_mask():
+    assert tiny("noise")(torch.zeros(0, 5, 80), torch.zeros(0, 5)).shape == (0, 5 * 128)
+
+
+def test_windows_that_do_not_overlap_stream_as_the_whole_clip():
+    model, mel = tiny("vocos", hop_length=512), sung(12)[0]
+    assert decibels(streamed(model, mel, None, 2), model(mel)) < -80
+
+
 @pytest.mark.parametrize("cast", [False, True])
 def test_bfloat16_leaves_a_trained_stacks_quiet_bands_quiet(cast):
     model, mel = PWGanModel.from_pretrained(DATA / "noise_model"), PHRASE_MEL[:200]
