@@ -76,7 +76,7 @@ def open_audio(source: Path | BinaryIO) -> Iterator[soundfile.SoundFile]:
 
 def _check_nothing_left(file: soundfile.SoundFile) -> None:
     """libsndfile stops where the header, or its guess from an MP3's first frame, says that the audio ends."""
-    rest = file.name.read(16 * MAX_UNREAD_BYTES).partition(b"APETAGEX")[0]
+    rest = file.name.read(16 * MAX_UNREAD_BYTES).partition(b"APETAGEX")[0]  # `name` is the stream that it was given
     is_chunk = file.format not in ("MP3", "OGG", "FLAC") and re.match(rb"\0?\w[ -~]{2}", rest)
     if not is_chunk and len(rest.strip(b"\0")) > MAX_UNREAD_BYTES:
         raise ValueError(

@@ -35,7 +35,7 @@ class CorpusConfig(datasets.BuilderConfig):
 
 class CorpusBuilder(datasets.GeneratorBasedBuilder):
     BUILDER_CONFIG_CLASS = CorpusConfig
-    VERSION = datasets.Version("1.0.0")
+    VERSION = datasets.Version("1.1.0")  # raised when decoding changes, so that no older cache is used
 
     def __init__(
         self, source: Any, definition: MelDefinition, cache_dir: Path | None = None, workers: int | None = None

@@ -168,7 +168,8 @@ def _check_norm_is_raw(clips: list[Clip], metadata: Path, definition: MelDefinit
     paths = {row["utt_id"]: row["feats"] for row in dump.read_metadata(metadata)}
     for clip in _spread([clip for clip in clips if clip.utt_id in paths and paths[clip.utt_id].is_file()]):
         raw, normalised = clip.mel(), read_array(paths[clip.utt_id])[: clip.frames]
-        difference = np.abs(raw[: len(normalised)] - (normalised * statistics[1] + statistics[0])).mean()
+        with naming(paths[clip.utt_id]):
+            difference = np.abs(raw[: len(normalised)] - (normalised * statistics[1] + statistics[0])).mean()
         if difference * definition.to_log10 > PREDICTED_DISTANCE:
             raise ValueError(
                 f"{paths[clip.utt_id]} holds another mel than {clip.feats.path}: choose norm/ or raw/ by giving its "
