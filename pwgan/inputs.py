@@ -56,7 +56,8 @@ def _list(path: Path, output: Path | None = None) -> list[Input]:
         [f"{file}: convert it to WAV or FLAC" for file in others if file.suffix.lower() in UNDECODED_SUFFIXES]
     )
     if output:
-        files = [file for file in files if not (file.parent.resolve() == output.resolve() and is_own_output(file))]
+        output = output.resolve()
+        files = [file for file in files if not (file.parent.resolve() == output and is_own_output(file))]
     return [Input(file.stem, file) for file in files if not file.name.lower().endswith(NOT_MELS)]
 
 

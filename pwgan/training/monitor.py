@@ -16,12 +16,21 @@ from .. import cards
 from ..model_folder import DISCRIMINATOR, write_model
 from ..plots import mel_figure
 from ..settings import flattened
-from .clips import TrainingData
+from .clips import Clip, TrainingData
 from .losses import stft_distance
 from .state import State, folded_copy
 
 RECORD = "training.json"
 DEV_CLIPS, DEV_SECONDS, SAMPLE_CLIPS = 8, 5, 2
+
+
+def _excerpt(clip: Clip, frames: int, hop: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mel and samples of a clip's opening or, since silence alone has no scores, of its first sound."""
+    start = 0
+    if not clip.wave.read(0, frames * hop).any():
+        start = min(int((clip.wave.read() != 0).argmax()) // hop, clip.frames - 1)
+    mel = clip.mel(start, start + frames)
+    return mel, clip.wave.read(start * hop, (start + len(mel)) * hop)
 
 
 class Monitor:
@@ -40,10 +49,8 @@ class Monitor:
         definition, scores = MelDefinition.of(model.config), []
         hop, rate = definition.hop_length, definition.sampling_rate
         for index, clip in enumerate((self.data.dev or self.data.train)[:DEV_CLIPS]):
-            frames = DEV_SECONDS * rate // hop
-            start = 0 if clip.wave.read(0, frames * hop).any() else int((clip.wave.read() != 0).argmax()) // hop
-            mel = clip.mel(start := min(start, clip.frames - 1), start + frames)  # silence alone has no scores
-            real, fake = clip.wave.read(start * hop, (start + len(mel)) * hop), model.to(device)(mel, seed=0).cpu()
+            mel, real = _excerpt(clip, DEV_SECONDS * rate // hop, hop)
+            fake = model.to(device)(mel, seed=0).cpu()
             mels = {"recording": log_mel(real, definition), "generated": log_mel(fake.numpy(), definition)}
             scores.append((definition.distance_db(*mels.values()), stft_distance(fake.numpy(), real)))
             if index < SAMPLE_CLIPS:
