@@ -16,7 +16,9 @@ from .residual_stack import ResidualStack
 from .timeline import Timeline
 
 BAND, MAX_CHANNELS = 16, 128
-TILE, WARPS = 64, 4  # samples and warps of one program
+TILE = 64  # samples of one program
+# With 8 warps, Triton 3.6 miscompiles 128 channels for Hopper. Triton 3.10 fuses a multiply and an add only when asked.
+OPTIONS: dict[str, Any] = {"num_warps": 4, "enable_fp_fusion": True}
 WEIGHT_PROGRAMS = 264  # two for each multiprocessor of an H100
 
 
@@ -26,11 +28,6 @@ def _widths(stack: ResidualStack) -> tuple[int, int, int]:
         16, triton.next_power_of_2(max(stack.conv.in_channels, stack.out.in_features, stack.hidden.in_features))
     )
     return width, width, width
-
-
-def _options(*widths: int) -> dict[str, Any]:
-    """Wide layers need more threads' registers. Triton 3.10 fuses a multiply and an add only when asked."""
-    return {"num_warps": WARPS * max(1, max(widths) // 64), "enable_fp_fusion": True}
 
 
 def supports(stack: ResidualStack, conditioning: Conditioning, hop: int) -> bool:
@@ -109,7 +106,7 @@ class FusedLayers(torch.autograd.Function):
                 y = torch.empty_like(x)
                 kernels.layer_forward[triton.cdiv(length, TILE), batch](
                     x, layer_cond, basis, bounds, *weights, y, skips, length, cond.shape[2] - 1, hop, dilation,
-                    ahead, c, g, s, TILE, **_options(c, g, s),
+                    ahead, c, g, s, TILE, **OPTIONS,
                 )  # fmt: skip
                 layer_inputs += [x] if keep else []
                 x = y
@@ -135,19 +132,19 @@ class FusedLayers(torch.autograd.Function):
         def add_weight_gradient(inputs: Tensor, grads: Tensor, total: Tensor, bias: Tensor | None, step: int) -> None:
             kernels.weight_backward[3 if step else 1, triton.cdiv(length, span), batch](
                 inputs, grads, total, bias, length, (ahead - 2) * step, step, span,
-                inputs.shape[2], grads.shape[2], bias is not None, TILE, **_options(c, g, s), num_stages=3,
+                inputs.shape[2], grads.shape[2], bias is not None, TILE, **OPTIONS, num_stages=3,
             )  # fmt: skip
 
         for i, dilation in reversed(list(enumerate(dilations))):
             kernels.gate_backward[grid](
                 layer_inputs[i], cond[i], basis, w[i], w_out[i], w_skip[i], dy, dskips, z, dh, dcond[i], dbasis,
-                length, cond.shape[2] - 1, hop, dilation, ahead, c, g, s, TILE, **_options(c, g, s),
+                length, cond.shape[2] - 1, hop, dilation, ahead, c, g, s, TILE, **OPTIONS,
             )  # fmt: skip
             add_weight_gradient(z, dy, dw_out[i], db_out[i], 0)
             add_weight_gradient(z, dskips, dw_skip[i], None, 0)
             add_weight_gradient(layer_inputs[i], dh, dw[i], None, dilation)
             dx = torch.empty_like(dy)
-            kernels.input_backward[grid](w[i], dy, dh, dx, length, dilation, ahead, c, g, TILE, **_options(c, g))
+            kernels.input_backward[grid](w[i], dy, dh, dx, length, dilation, ahead, c, g, TILE, **OPTIONS)
             dy = dx
         gradients = dy.float(), dcond, dbasis.sum(0), dw, dw_out * 0.5**0.5, db_out * 0.5**0.5, dw_skip
         return None, None, *(gradient / scale for gradient in gradients)

@@ -18,10 +18,7 @@ SHAPES = [
     {"layers": 2, "residual_channels": 64, "gate_channels": 128, "skip_channels": 32, "bias": False},
     {"layers": 4, "use_causal_conv": True, "hop_length": 300, "upsample_scales": [4, 5, 3, 5]},
     {"layers": 8, "stacks": 1, "hop_length": 20, "upsample_scales": [5, 4]},
-    pytest.param(
-        {"layers": 2, "residual_channels": 96, "gate_channels": 256, "skip_channels": 128},
-        marks=pytest.mark.xfail(DEVICE == "cuda", reason="wrong gradients from Triton 3.6 on an H200", strict=False),
-    ),
+    {"layers": 2, "residual_channels": 96, "gate_channels": 256, "skip_channels": 128},
 ]
 
 
