@@ -1,32 +1,13 @@
-"""The vocoders as transformers models. Importing this registers every generator with `AutoModel`."""
+"""The vocoders. The classes load on first use, since transformers' model code takes seconds to import."""
 
-from transformers import AutoConfig, AutoModel
+import importlib
+from typing import TYPE_CHECKING, Any
 
-from .configuration_pwgan import PWGanConfig
-from .configuration_vocoder import VocoderConfig
-from .discriminators import (
-    Discriminator,
-    HiFiGanDiscriminator,
-    MelGanDiscriminator,
-    PWGanDiscriminator,
-    StyleMelGanDiscriminator,
-    VocosDiscriminator,
-)
-from .modeling_hifigan import HiFiGanConfig, HiFiGanModel
-from .modeling_melgan import MelGanConfig, MelGanModel
-from .modeling_pwgan import PWGanModel
-from .modeling_style_melgan import StyleMelGanConfig, StyleMelGanModel
-from .modeling_vocoder import VocoderModel
-from .modeling_vocos import VocosConfig, VocosModel
+if TYPE_CHECKING:
+    from .families import *  # noqa: F403
 
-FAMILIES: dict[str, tuple[type[VocoderConfig], type[VocoderModel], type[Discriminator]]] = {
-    "pwgan": (PWGanConfig, PWGanModel, PWGanDiscriminator),
-    "hifigan": (HiFiGanConfig, HiFiGanModel, HiFiGanDiscriminator),
-    "melgan": (MelGanConfig, MelGanModel, MelGanDiscriminator),
-    "style_melgan": (StyleMelGanConfig, StyleMelGanModel, StyleMelGanDiscriminator),
-    "vocos": (VocosConfig, VocosModel, VocosDiscriminator),
-}
 
-for _config, _model, _ in FAMILIES.values():
-    AutoConfig.register(_config.model_type, _config)
-    AutoModel.register(_config, _model)
+def __getattr__(name: str) -> Any:
+    if not name[0].isupper():  # a submodule, which Python imports next
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(".families", __name__), name)

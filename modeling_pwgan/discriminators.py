@@ -6,13 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .configuration_hifigan import HiFiGanConfig
+from .configuration_melgan import MelGanConfig
 from .configuration_pwgan import PWGanConfig
+from .configuration_style_melgan import StyleMelGanConfig
+from .configuration_vocos import VocosConfig
 from .critics import MelGanCritic, PeriodCritic, SampleCritic, ScaleCritic, SpectrumCritic
-from .modeling_checkpoint import DISCRIMINATOR_FOLDER, StrictModel, find_file
-from .modeling_hifigan import HiFiGanConfig
-from .modeling_melgan import MelGanConfig
-from .modeling_style_melgan import StyleMelGanConfig
-from .modeling_vocos import VocosConfig
+from .folder_files import DISCRIMINATOR_FOLDER, find_file
+from .modeling_checkpoint import StrictModel
 from .pqmf import split_bands
 
 

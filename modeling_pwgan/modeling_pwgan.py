@@ -1,77 +1,77 @@
-"""Parallel WaveGAN's generator (Yamamoto et al., 2020), from noise or from a harmonic source."""
+"""The generators as transformers models, registered with `AutoModel`."""
 
-import numpy as np
-import torch
-from torch import Tensor, nn
+import inspect
+from pathlib import Path
+from typing import Any
 
+from transformers import AutoConfig, AutoModel, PreTrainedModel
+from transformers.dynamic_module_utils import get_relative_import_files
+
+from .configuration_hifigan import HiFiGanConfig
+from .configuration_melgan import MelGanConfig
 from .configuration_pwgan import PWGanConfig
-from .harmonic_source import SILENCE, HarmonicSource, PitchHead, level_of
-from .modeling_vocoder import VocoderModel
-from .phase_tracking import detuning
-from .residual_stack import ResidualStack
-from .spectral import Spectral
-from .timeline import Timeline
+from .configuration_style_melgan import StyleMelGanConfig
+from .configuration_vocoder import VocoderConfig
+from .configuration_vocos import VocosConfig
+from .generator_hifigan import HiFiGanGenerator
+from .generator_melgan import MelGanGenerator
+from .generator_pwgan import PWGanGenerator
+from .generator_style_melgan import StyleMelGanGenerator
+from .generator_vocoder import Generator
+from .generator_vocos import VocosGenerator
+from .modeling_checkpoint import StrictModel
 
-STACK_TILE_SAMPLES = 6144  # a multiple of Toom-Cook's six outputs at a dilation of 512
-PITCH_TILE_FRAMES = 512  # larger pieces of ever different lengths fragment the heap over a corpus
+
+def _list_indirect_imports(copy: Path) -> None:
+    """transformers 4.57 takes from a local folder only the files that the model's own file names, so name them all."""
+    if copy.is_file() and copy.resolve().parent != Path(__file__).resolve().parent:
+        lines = [f"    from .{Path(file).stem} import __name__\n" for file in sorted(get_relative_import_files(copy))]
+        with copy.open("a", encoding="utf-8") as file:
+            file.writelines(["\n\nif False:  # for transformers' search for the files to load\n", *lines, "    pass\n"])
 
 
-class PWGanModel(VocoderModel):
-    """With `source="noise"` the residual stack makes the waveform; with `"harmonic"` it corrects a draft."""
+class VocoderModel(Generator, StrictModel):
+    main_input_name = "input_features"
+    _auto_class = "AutoModel"  # saving copies this code, for `trust_remote_code=True`
 
+    def __init__(self, config: VocoderConfig) -> None:
+        super().__init__(config)
+        PreTrainedModel.post_init(self)
+
+    def _init_module(self, config: VocoderConfig) -> None:
+        PreTrainedModel.__init__(self, config)
+
+    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> None:
+        super().save_pretrained(save_directory, *args, **kwargs)
+        _list_indirect_imports(Path(save_directory, Path(inspect.getfile(type(self))).name))
+
+
+class PWGanModel(VocoderModel, PWGanGenerator):
     config: PWGanConfig
     config_class = PWGanConfig
-    uses_noise = True
 
-    def __init__(self, config: PWGanConfig) -> None:
-        super().__init__(config)
-        self.uses_f0 = config.source == "harmonic"
-        self.stack = ResidualStack(config, inputs=2 if self.uses_f0 else 1) if config.layers else None
-        self.tile_frames = max(8, STACK_TILE_SAMPLES // config.hop_length) if config.layers else 512
-        if self.uses_f0:
-            self.pitch_head, self.source = PitchHead(config), HarmonicSource(config)
-            self.to_log10, self.tile_frames = Spectral.of(config).to_log10, max(self.tile_frames, 128)
-            if self.stack is not None:
-                nn.init.zeros_(self.stack.last.weight)
-        self.post_init()
 
-    def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:
-        noise = noise[..., None]
-        if not self.uses_f0:
-            assert self.stack is not None
-            return self.stack(noise, self.normalize(mel), timeline)[..., 0]
-        lead, tracks = None, self.config.phase_bins > 0
-        if f0 is None or timeline.f0_has_gaps or (tracks and not timeline.f0_is_own):
-            pitch = own = self.pitch_head(mel * self.to_log10, timeline)
-            if f0 is not None:
-                given = timeline.align(f0[..., None], 0)
-                pitch = torch.where(given > 0, given, own)
-                lead = detuning(pitch, own, timeline) if tracks else None
-            mel, noise = timeline.align(mel, 0), timeline.align(noise, 0)
-        else:
-            pitch = f0[..., None]
-        lag, draft = timeline.lag, self.source(mel * self.to_log10, pitch, lead, noise, timeline)
-        if self.stack is None:
-            return draft[..., 0]
-        return self._corrected(draft, timeline.align(mel, lag), timeline.align(noise, lag), timeline)[..., 0]
+class HiFiGanModel(VocoderModel, HiFiGanGenerator):
+    config: HiFiGanConfig
+    config_class = HiFiGanConfig
 
-    def _corrected(self, draft: Tensor, mel: Tensor, noise: Tensor, timeline: Timeline) -> Tensor:
-        """The stack works at each frame's own level, so that quiet passages stay quiet."""
-        assert self.stack is not None
-        lag, level = timeline.lag, level_of((mel * self.to_log10).clamp(SILENCE, -SILENCE), timeline)
-        draft, mel, noise = (timeline.align(x, lag) for x in (draft, mel, noise))
-        lag, correction = timeline.lag, self.stack(torch.cat([draft / level, noise], 2), self.normalize(mel), timeline)
-        return timeline.align(draft, lag) + correction * timeline.align(level, lag) * 0.1
 
-    @torch.no_grad()
-    def estimate_f0(self, input_features: Tensor | np.ndarray) -> Tensor:
-        """The pitch head's Hz for each frame of a raw log-mel, [frames, mels] or [batch, frames, mels]."""
-        if not self.uses_f0:
-            raise ValueError("only a model with source='harmonic' has a pitch head")
-        mel, context, size = self._as_tensor(input_features), 2 * sum(self.config.pitch_dilations), PITCH_TILE_FRAMES
-        rows, pieces = mel.reshape(-1, *mel.shape[-2:]) * self.to_log10, []
-        for start in range(0, rows.shape[1], size):
-            first = max(0, start - context)
-            pitch = self.pitch_head(rows[:, first : start + size + context], Timeline(self.config.hop_length))
-            pieces.append(pitch[:, start - first :][:, :size, 0])
-        return torch.cat(pieces, 1).reshape(mel.shape[:-1])
+class MelGanModel(VocoderModel, MelGanGenerator):
+    config: MelGanConfig
+    config_class = MelGanConfig
+
+
+class StyleMelGanModel(VocoderModel, StyleMelGanGenerator):
+    config: StyleMelGanConfig
+    config_class = StyleMelGanConfig
+
+
+class VocosModel(VocoderModel, VocosGenerator):
+    config: VocosConfig
+    config_class = VocosConfig
+
+
+if __package__ == "modeling_pwgan":  # transformers itself registers a model folder's copy of this code
+    for _model in VocoderModel.__subclasses__():
+        AutoConfig.register(_model.config_class.model_type, _model.config_class)
+        AutoModel.register(_model.config_class, _model)

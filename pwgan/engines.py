@@ -106,4 +106,4 @@ def load_engine(name: str, options: EngineOptions) -> Engine:
         return torch_engine(baselines.GriffinLim.of(definition), options)
     model_folder.locate(name)  # a mistyped name fails before the slow imports
     with _without_collection():
-        return torch_engine(model_folder.load_model(name), options)
+        return torch_engine(model_folder.load_for_rendering(name), options)

@@ -1,5 +1,6 @@
 """Model folders: finding, loading, writing and publishing them."""
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from . import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from modeling_pwgan import Discriminator, VocoderConfig, VocoderModel
+    from modeling_pwgan.generator_vocoder import Generator
 
 DISCRIMINATOR = "discriminator"
 CREDITS = "Licence and credits"
@@ -60,20 +62,21 @@ def quiet_libraries() -> None:
 def family_of(model_type: str) -> str:
     from modeling_pwgan import FAMILIES
 
-    for family, (config_class, _, _) in FAMILIES.items():
-        if config_class.model_type == model_type:
-            return family
-    raise ValueError(f"a model of type {model_type!r} is not a pwgan vocoder")
+    return next(family for family, classes in FAMILIES.items() if classes[0].model_type == model_type)
 
 
 def load_config(name: str) -> "VocoderConfig":
-    from modeling_pwgan import FAMILIES, VocoderConfig
+    from modeling_pwgan.configuration_vocoder import VocoderConfig
+    from modeling_pwgan.generators import GENERATORS
 
     quiet_libraries()
     with naming(name):
         values, _ = VocoderConfig.get_config_dict(locate(name))
+        model_type = values.get("model_type")
+        if not (classes := [one for one in GENERATORS if one.model_type == model_type]):
+            raise ValueError(f"a model of type {model_type!r} is not a pwgan vocoder")
         try:
-            return FAMILIES[family_of(values.get("model_type"))][0].from_dict(values)
+            return classes[0].from_dict(values)
         except TypeError as error:
             raise ValueError(f"config.json holds a value of the wrong type ({error})") from error
 
@@ -90,9 +93,26 @@ def load_model(name: str, **options: Any) -> "VocoderModel":
         raise ValueError(f"{name}: model.safetensors is damaged ({error})") from error
 
 
+def load_for_rendering(name: str) -> "Generator":
+    """As `load_model`, but a plain torch module, which spares the seconds that transformers' model code takes."""
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    from modeling_pwgan.folder_files import check_same_features, find_file
+    from modeling_pwgan.generators import GENERATORS
+
+    config, source = load_config(name), locate(name)
+    if weights := find_file(source, "model.safetensors", {}):
+        with contextlib.suppress(RuntimeError, SafetensorError):
+            (generator := GENERATORS[type(config)](config)).load_state_dict(load_file(weights))
+            check_same_features(config, source, {})
+            return generator.eval()
+    return load_model(name)  # reads weights in shards, and says what is wrong with others
+
+
 def load_discriminator(name: str) -> "Discriminator | None":
     from modeling_pwgan import FAMILIES
-    from modeling_pwgan.modeling_checkpoint import find_file
+    from modeling_pwgan.folder_files import find_file
 
     if find_file(locate(name), "config.json", {"subfolder": DISCRIMINATOR}) is None:
         return None

@@ -7,7 +7,7 @@ from helpers import decibels, sung, tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modeling_pwgan import convolution, modeling_style_melgan, toom_cook
+from modeling_pwgan import convolution, generator_style_melgan, toom_cook
 from modeling_pwgan.convolution import as_kernel, convolve
 from modeling_pwgan.residual_stack import gate
 
@@ -76,7 +76,7 @@ def test_a_wide_stack_trains_the_same_by_points(causal, monkeypatch):
 
 
 def test_style_melgan_refuses_a_clip_that_cannot_fit(monkeypatch):
-    monkeypatch.setattr(modeling_style_melgan, "PEAK_SIGNALS", 10**12)
+    monkeypatch.setattr(generator_style_melgan, "PEAK_SIGNALS", 10**12)
     with pytest.raises(MemoryError, match="GB for this clip"):
         tiny("style_melgan")(sung(50)[0])
 
@@ -84,7 +84,7 @@ def test_style_melgan_refuses_a_clip_that_cannot_fit(monkeypatch):
 def test_style_melgan_sounds_the_same_in_tiles(monkeypatch):
     model, mel = tiny("style_melgan"), sung(50)[0].view(2, 25, 80)
     whole = model(mel, seed=0)
-    monkeypatch.setattr(modeling_style_melgan, "TILE_STEPS", 75)
+    monkeypatch.setattr(generator_style_melgan, "TILE_STEPS", 75)
     assert decibels(model(mel, seed=0), whole) < -90
 
 

@@ -1,11 +1,12 @@
 """Our models where transformers expects a vocoder, and without pwgan."""
 
+import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import python, sung, tiny
+from helpers import TINY, python, sung, tiny
 
-from pwgan.model_folder import write_model
+from pwgan.model_folder import load_for_rendering, load_model, write_model
 
 WITHOUT_PWGAN = """
 import sys
@@ -69,3 +70,26 @@ def test_in_the_text_to_audio_pipeline(speech_model):
     pipeline = transformers.pipeline("text-to-audio", model=speech_model, tokenizer=tokenizer, vocoder=tiny("noise"))
     result = pipeline("la", forward_params={"speaker_embeddings": torch.ones(1, 4), "threshold": 9.0})
     assert result["sampling_rate"] == 24000 and result["audio"].size == 20 * 128
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_the_plain_module_renders_as_the_model_does(name, tmp_path):
+    write_model(tmp_path, tiny(name).to(torch.bfloat16), None, "")
+    plain, model, mel = load_for_rendering(str(tmp_path)), load_model(str(tmp_path)), sung(9)[0]
+    assert not isinstance(plain, transformers.PreTrainedModel)
+    assert torch.equal(plain(mel, seed=0), model(mel, seed=0))
+
+
+def test_weights_in_shards_render(tmp_path):
+    (model := tiny("noise")).save_pretrained(tmp_path, max_shard_size="9KB")
+    assert not (tmp_path / "model.safetensors").exists()
+    assert torch.equal(load_for_rendering(str(tmp_path))(mel := sung(9)[0], seed=0), model(mel, seed=0))
+
+
+def test_synthesize_spares_the_import_of_the_model_code(tiny_folder, tmp_path):
+    np.save(tmp_path / "a.npy", sung(9)[0])
+    script = (
+        "import sys, pwgan.cli; assert not pwgan.cli.main(); assert 'transformers.modeling_utils' not in sys.modules"
+    )
+    python("-c", script, "synthesize", tmp_path / "a.npy", "-o", tmp_path, "--model", tiny_folder)
+    assert (tmp_path / "a.wav").exists()

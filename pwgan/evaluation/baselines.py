@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from modeling_pwgan import VocoderConfig, VocoderModel
+from modeling_pwgan.configuration_vocoder import VocoderConfig
+from modeling_pwgan.generator_vocoder import Generator
 from modeling_pwgan.spectral import Spectral
 from modeling_pwgan.timeline import Timeline
 from processing.mel import MelDefinition
@@ -20,10 +21,9 @@ ITERATIONS, MOMENTUM = 32, 0.99
 WORLD_MAX_SECONDS = 600
 
 
-class GriffinLim(VocoderModel):
+class GriffinLim(Generator):
     """Fast Griffin-Lim on the mel's pseudo-inverse."""
 
-    config_class = VocoderConfig
     uses_noise = True
     tile_frames = 512
 
@@ -32,7 +32,6 @@ class GriffinLim(VocoderModel):
         self.spectral = Spectral.of(config)
         # Opencpop's filter bank is rank-deficient, so an exact inverse would be loud noise.
         self.inverse = nn.Parameter(torch.linalg.pinv(self.spectral.constants(torch.device("cpu")).bank, rtol=1e-3))
-        self.post_init()
 
     @classmethod
     def of(cls, definition: MelDefinition) -> "GriffinLim":

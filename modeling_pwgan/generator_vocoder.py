@@ -1,20 +1,17 @@
 """The interface of every generator: `forward` and `stream` around one `render`."""
 
 import functools
-import inspect
 import math
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from .configuration_vocoder import VocoderConfig
 from .cuda_graphs import ClipGraphs
-from .modeling_checkpoint import StrictModel, list_indirect_imports
 from .timeline import Stream, Timeline
 
 GPU_TILE_SAMPLES = 1 << 20
@@ -23,12 +20,10 @@ MIN_F0 = 20.0
 type Chunk = tuple[Tensor, Tensor | None, Tensor | None]  # mel, F0 and noise, each with a batch axis
 
 
-class VocoderModel(StrictModel):
+class Generator(nn.Module):
     """Turns a raw log-mel into a waveform."""
 
     config: VocoderConfig
-    main_input_name = "input_features"
-    _auto_class = "AutoModel"  # saving copies this code, for `trust_remote_code=True`
     tile_frames = 256  # what a CPU renders at a time, so that the layers' signals stay in cache
     can_stream = True
     uses_f0 = False
@@ -37,24 +32,28 @@ class VocoderModel(StrictModel):
 
     def __init__(self, config: VocoderConfig) -> None:
         config.check()  # `from_pretrained(..., layers=3)` changes a config after it was made
-        super().__init__(config)
+        self._init_module(config)
         self._graphs = ClipGraphs()
         self._lags: dict[tuple[Any, ...], int] = {}
+
+    def _init_module(self, config: VocoderConfig) -> None:
+        super().__init__()
+        self.config = config
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
 
     def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:
         """Raw log-mel [batch, frames, mels], F0 [batch, frames], noise [batch, samples] -> [batch, samples]."""
         raise NotImplementedError
-
-    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> None:
-        super().save_pretrained(save_directory, *args, **kwargs)
-        list_indirect_imports(Path(save_directory, Path(inspect.getfile(type(self))).name))
 
     def use_gpu_kernels(self, enabled: bool = True) -> Self:
         """Switch the Triton kernels and the CUDA graphs off, or back on. They act on a GPU alone."""
         self.cuda_graphs = enabled
         for module in self.children():
             if hasattr(module, "fused"):
-                module.fused = None if enabled else False
+                module.fused = None if enabled else False  # type: ignore[assignment]
         return self
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:

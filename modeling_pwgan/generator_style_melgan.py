@@ -1,73 +1,18 @@
 """StyleMelGAN's generator (Mustafa et al., 2021)."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .configuration_vocoder import (
-    MAX_CHANNELS,
-    VocoderConfig,
-    check_choice,
-    check_critic,
-    check_odd,
-    check_range,
-    check_size,
-)
+from .configuration_style_melgan import StyleMelGanConfig
+from .generator_vocoder import GPU_TILE_SAMPLES, Generator
 from .layers import Conv, Upsample, init_convolutions, repeat_steps
-from .modeling_vocoder import GPU_TILE_SAMPLES, VocoderModel
 from .timeline import Timeline
-
-WINDOW_BANKS = ((1, 0, 0.0, 0.0), (2, 62, 0.267, 9.0), (4, 62, 0.142, 9.0), (8, 62, 0.07949, 9.0))
 
 TILE_STEPS = 8192
 PEAK_SIGNALS = 6  # of the output's length and the layers' width, held at once
-
-
-class StyleMelGanConfig(VocoderConfig):
-    """The defaults suit the Opencpop mel."""
-
-    model_type = "pwgan_style_melgan"
-
-    def __init__(
-        self,
-        noise_channels: int = 128,
-        channels: int = 64,
-        kernel_size: int = 9,
-        dilation: int = 2,
-        bias: bool = True,
-        noise_upsample_scales: Sequence[int] = (11, 2, 2, 2),
-        negative_slope: float = 0.2,
-        upsample_scales: Sequence[int] = (2, 2, 2, 2, 2, 2, 2, 1, 1),
-        gated_function: str = "softmax",
-        discriminator_repeats: int = 2,
-        discriminator_window_sizes: Sequence[int] = (512, 1024, 2048, 4096),
-        discriminator_pqmf: Sequence[Sequence[float]] = WINDOW_BANKS,
-        scale_discriminator: dict[str, Any] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        self.noise_channels, self.channels, self.kernel_size = noise_channels, channels, kernel_size
-        self.dilation, self.bias, self.negative_slope = dilation, bias, negative_slope
-        self.noise_upsample_scales, self.upsample_scales = list(noise_upsample_scales), list(upsample_scales)
-        self.gated_function, self.discriminator_repeats = gated_function, discriminator_repeats
-        self.discriminator_window_sizes = list(discriminator_window_sizes)
-        self.discriminator_pqmf = [[int(bands), int(taps), *shape] for bands, taps, *shape in discriminator_pqmf]
-        self.scale_discriminator = scale_discriminator or {}
-        super().__init__(**kwargs)
-
-    def check(self) -> None:
-        super().check()
-        self.check_upsampling(self.upsample_scales)
-        check_range("channels and noise_channels", [self.channels, self.noise_channels], MAX_CHANNELS)
-        check_range("the product of noise_upsample_scales", math.prod(self.noise_upsample_scales), 4096)
-        check_range("dilation", self.dilation, 1024)
-        check_odd("kernel_size", self.kernel_size)
-        check_choice("gated_function", self.gated_function, "softmax", "sigmoid")
-        check_size(10 * self.channels**2 * self.kernel_size * len(self.upsample_scales))
-        check_critic("scale_discriminator", self.scale_discriminator, "bias")
 
 
 def _standardise(x: Tensor) -> Tensor:
@@ -109,11 +54,10 @@ class StyleHalf(nn.Module):
         return (a.softmax(2) if self.softmax else a.sigmoid()) * tanh, condition
 
 
-class StyleMelGanModel(VocoderModel):
+class StyleMelGanGenerator(Generator):
     """`noise` may also be the latent itself, [batch, noise_channels, steps]."""
 
     config: StyleMelGanConfig
-    config_class = StyleMelGanConfig
     can_stream = False
     uses_noise = True
 
@@ -128,7 +72,6 @@ class StyleMelGanModel(VocoderModel):
         self.output_conv = Conv(width, 1, config.kernel_size, bias=config.bias)
         self.frames_per_step = math.prod(config.noise_upsample_scales)
         init_convolutions(self, std=0.02)
-        self.post_init()
 
     def checked_noise(self, noise: Tensor, mel: Tensor) -> Tensor:
         if noise.shape == (len(mel), self.config.noise_channels, -(-mel.shape[1] // self.frames_per_step)):
@@ -138,9 +81,8 @@ class StyleMelGanModel(VocoderModel):
 
     def _render_clips(self, mel: Tensor, f0: Tensor | None, noise: Tensor | None, seed: int | None) -> Tensor:
         """Linux refuses one request for more memory than it has, but kills a process that asks bit by bit."""
-        size = (
-            PEAK_SIGNALS * mel.shape[:2].numel() * self.config.hop_length * self.config.channels * self.dtype.itemsize
-        )
+        itemsize = self.output_conv.weight.element_size()
+        size = PEAK_SIGNALS * mel.shape[:2].numel() * self.config.hop_length * self.config.channels * itemsize
         try:
             torch.empty(size if mel.is_cpu else 0, dtype=torch.uint8, device="cpu")
         except RuntimeError:

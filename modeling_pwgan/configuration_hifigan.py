@@ -1,11 +1,7 @@
-"""HiFi-GAN's generator (Kong et al., 2020)."""
+"""The settings of HiFi-GAN's generator and discriminator."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
-
-import torch.nn.functional as F
-from torch import Tensor, nn
 
 from .configuration_vocoder import (
     MAX_CHANNELS,
@@ -16,9 +12,6 @@ from .configuration_vocoder import (
     check_range,
     check_size,
 )
-from .layers import Conv, Upsample, init_convolutions
-from .modeling_vocoder import VocoderModel
-from .timeline import Timeline
 
 
 class HiFiGanConfig(VocoderConfig):
@@ -79,58 +72,3 @@ class HiFiGanConfig(VocoderConfig):
                 raise ValueError(f"there are {count} {one} but {other_count} {other}")
         for scale, taps in zip(self.upsample_scales, self.upsample_kernel_sizes, strict=True):
             check_range(f"the upsampling kernel for a scale of {scale}", taps, 8 * scale, least=scale)
-
-
-class HiFiGanBlock(nn.Module):
-    def __init__(self, config: HiFiGanConfig, width: int, taps: int, dilations: list[int]) -> None:
-        super().__init__()
-        self.slope = config.negative_slope
-        self.convs1 = nn.ModuleList(Conv(width, width, taps, dilation=step, bias=config.bias) for step in dilations)
-        count = len(dilations) if config.use_additional_convs else 0
-        self.convs2 = nn.ModuleList(Conv(width, width, taps, bias=config.bias) for _ in range(count))
-
-    def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
-        units: Any = itertools.zip_longest(self.convs1, self.convs2)
-        for conv, second in units:
-            if timeline.is_whole:
-                y = conv(F.leaky_relu(x, self.slope), timeline)
-            else:  # one past serves the convolution and the residual, which the second one makes later still
-                (left, right), wide = conv.reach, timeline.pad(x, *conv.reach)
-                late = second.reach[1] if second else 0  # never more than `left`
-                y, x = (
-                    conv.unpadded(F.leaky_relu(wide, self.slope), timeline),
-                    wide[:, left - late : -right - late or None],
-                )
-            x = (second(F.leaky_relu_(y, self.slope), timeline) if second else y).add_(x)
-        return x
-
-
-class HiFiGanModel(VocoderModel):
-    config: HiFiGanConfig
-    config_class = HiFiGanConfig
-
-    def __init__(self, config: HiFiGanConfig) -> None:
-        super().__init__(config)
-        self.input_conv = Conv(config.num_mel_bins, width := config.channels, config.kernel_size, bias=config.bias)
-        self.upsamples, self.blocks = nn.ModuleList(), nn.ModuleList()
-        for scale, taps in zip(config.upsample_scales, config.upsample_kernel_sizes, strict=True):
-            self.upsamples.append(Upsample(width, width := width // 2, scale, taps, config.bias))
-            shapes = zip(config.resblock_kernel_sizes, config.resblock_dilations, strict=True)
-            self.blocks.extend(HiFiGanBlock(config, width, *shape) for shape in shapes)
-        self.output_conv = Conv(width, 1, config.kernel_size, bias=config.bias)
-        self.tile_frames = max(32, 32768 // config.hop_length)
-        init_convolutions(self, std=0.01)
-        self.post_init()
-
-    def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:
-        x, count = self.input_conv(self.normalize(mel), timeline), len(self.config.resblock_kernel_sizes)
-        for stage, upsample in enumerate(self.upsamples):
-            x = upsample(F.leaky_relu(x, self.config.negative_slope), timeline)
-            start, branches = timeline.lag, []
-            for block in range(stage * count, (stage + 1) * count):
-                timeline.lag = start
-                branches.append((self.blocks[block](x, timeline), timeline.lag))
-            timeline.lag = max(lag for _, lag in branches)
-            first, *others = (timeline.align(*branch) for branch in branches)
-            x = sum(others, first) / count
-        return self.output_conv(F.leaky_relu(x, 0.01), timeline)[..., 0].float().tanh()
