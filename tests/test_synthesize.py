@@ -116,7 +116,7 @@ def test_a_clip_that_exhausts_memory_is_named_and_the_others_written(tmp_path, t
     def render(model, mel, *rest):
         return mel.new_zeros(1, mel.shape[1] * 128 if mel.shape[1] < 50 else 2**60)
 
-    monkeypatch.setattr("modeling_pwgan.PWGanModel._render_clips", render)
+    monkeypatch.setattr("modeling_pwgan.generator_pwgan.PWGanGenerator._render_clips", render)
     clips = write_wav(tmp_path / "long.wav"), write_wav(tmp_path / "short.wav", PHRASE[:2000])
     assert pwgan("synthesize", *clips, "-o", tmp_path / "out", "--model", tiny_folder) == 1
     assert "long.wav: " in capsys.readouterr().err and (tmp_path / "out/short.wav").exists()

@@ -173,7 +173,7 @@ class OnnxVocoder:
             yield tuple(map(np.concatenate, zip(*held, strict=True)))
 
     def _check_memory(self, frames: int) -> None:
-        """As `StyleMelGanModel` does: one request fails cleanly where many would get the process killed."""
+        """As `StyleMelGanGenerator` does: one request fails cleanly where many would get the process killed."""
         try:
             np.empty(size := frames * self.about.get("peak_bytes_per_frame", 0), np.uint8)
         except MemoryError:
