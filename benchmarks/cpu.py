@@ -23,7 +23,7 @@ from pwgan import DEFAULT_MODEL, OnnxVocoder, PWGanConfig, PWGanModel, VocosConf
 from pwgan.deploy.export import export
 
 from . import ours, peers
-from .measure import available_mb, race
+from .measure import available_mb, median_race, race
 from .report import write_report
 
 MEL, STREAM_FRAMES = MelDefinition(), 9  # 48 ms
@@ -197,7 +197,7 @@ class Bench:
         )
 
 
-def over_lengths(works, lengths, budget, bounded):
+def over_lengths(works, lengths, budget, bounded, runs):
     """Skips a side that would take longer than `budget` seconds or, unless `bounded`, more memory than there is."""
     for work in works.values():
         work(lengths[0])
@@ -210,17 +210,18 @@ def over_lengths(works, lengths, budget, bounded):
             if last["seconds"] * growth < budget and (name in bounded or last["mb"] * growth < available_mb())
         ]
         clip(seconds)
-        if results := fits and race({name: functools.partial(works[name], seconds) for name in fits}) or {}:
+        sized = {name: functools.partial(works[name], seconds) for name in fits}
+        if results := median_race(sized, runs) if fits else {}:
             yield {"audio_seconds": seconds} | results
 
 
-def measure(bench, only, lengths, budget):
+def measure(bench, only, lengths, budget, runs):
     for group in (bench.features, bench.generators, bench.streaming, bench.commands):
         for work, interface, against, mine, theirs in group():
             if re.search(only, f"{work} {interface}"):
                 allowed = budget * 20 if interface == "command" else budget  # start-up does not grow with the clip
                 works = {"ours": mine} | ({"peer": theirs} if theirs else {})
-                for row in over_lengths(works, lengths, allowed, bounded=() if work == "style_melgan" else ["ours"]):
+                for row in over_lengths(works, lengths, allowed, () if work == "style_melgan" else ["ours"], runs):
                     yield {"work": work, "interface": interface, "against": against} | row
     for work, interface, against, seconds, make in bench.once():
         if re.search(only, f"{work} {interface}"):
@@ -240,6 +241,7 @@ def main():
     parser.add_argument(
         "--budget", type=float, default=600, help="skip a measurement that would take more seconds than this"
     )
+    parser.add_argument("--runs", type=int, default=1, help="of each clip's race; the one with the median ratio counts")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     (args.output / "exports").mkdir(parents=True, exist_ok=True)
@@ -248,7 +250,7 @@ def main():
     for threads in args.threads:
         torch.set_num_threads(threads)
         with threadpoolctl.threadpool_limits(threads):
-            for row in measure(Bench(args.output, threads), args.only, args.seconds, args.budget):
+            for row in measure(Bench(args.output, threads), args.only, args.seconds, args.budget, args.runs):
                 key = "{work}, {interface}, against {against}, {audio_seconds} s, {} threads".format(threads, **row)
                 rows[key], mine, theirs = row | {"threads": threads}, row.get("ours"), row.get("peer")
                 stored.write_text(json.dumps(rows, indent=1))

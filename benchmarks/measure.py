@@ -41,3 +41,15 @@ def race(works, seconds=6, warm=False):
             work()
             results[name]["seconds"] = min(results[name]["seconds"], time.perf_counter() - began)
     return results
+
+
+def median_race(works, runs):
+    """The race with the median ratio, and the first one's memory, since later ones reuse what that took."""
+    races = [race(works) for _ in range(runs)]
+
+    def ratio(results):
+        ours, peer = (results.get(name, {"seconds": 1})["seconds"] for name in ("ours", "peer"))
+        return peer / ours
+
+    median = sorted(races, key=ratio)[(runs - 1) // 2]
+    return {name: races[0][name] | {"seconds": median[name]["seconds"]} for name in works}

@@ -102,12 +102,11 @@ def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None = None, dilation: in
 
 
 def convolve_padded(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, padding: int) -> Tensor:
-    """With that many zeros on each side. oneDNN and cuDNN add them for free, without a copy of `x`."""
-    if not x.is_cpu:
-        mixed = torch.is_autocast_enabled(x.device.type)
-        return _as_signal(
-            F.conv2d(_as_image(x if mixed else x.to(kernel.dtype)), kernel, bias, 1, (0, padding), (1, dilation))
-        )
+    """With that many zeros on each side. oneDNN, cuDNN and ONNX Runtime add them for free, without a copy of `x`."""
+    if not x.is_cpu or torch.jit.is_tracing():
+        if x.dtype != kernel.dtype and not torch.is_autocast_enabled(x.device.type):
+            x = x.to(kernel.dtype)
+        return _as_signal(F.conv2d(_as_image(x), kernel, bias, 1, (0, padding), (1, dilation)))
     if _suits_onednn(x) and x.dtype == kernel.dtype:
         if saves_time(x, kernel, dilation, padding):
             return convolve_by_points(x, [kernel], bias, dilation, padding)[0]

@@ -60,6 +60,12 @@ def test_every_generator_matches_torch_at_any_length_and_streamed(name, default_
             assert_matches(model, np.concatenate(list(pieces)), model(mel, f0=f0, seed=5))
 
 
+def test_hifigan_changes_layout_only_around_its_upsamplers(tmp_path):
+    export(model := tiny("hifigan"), tmp_path)
+    kinds = [node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node]
+    assert kinds.count("Squeeze") == 2 * len(model.upsamples) + 1
+
+
 def test_ten_minutes_do_not_drift(tmp_path):
     export(model := tiny("harmonic"), tmp_path)
     mel, f0 = sung(112_500)

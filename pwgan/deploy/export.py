@@ -15,6 +15,7 @@ from processing.voice import held_note
 from .. import cards, model_folder
 from ..messages import notice
 from . import graphs, openutau
+from .layout import stay_in_images
 from .quantize import read_calibration, write_quantised
 from .runtime import CPU, FORMAT_VERSION, OnnxVocoder, open_session
 from .tracing import trace
@@ -31,6 +32,7 @@ WHOLE_SAMPLES, WIDE_CHANNELS = 1 << 18, 256
 def _traced(model: VocoderModel, **options: bool) -> onnx.ModelProto:
     traced = trace(model, **options)
     graphs.share_constants(traced.graph)
+    stay_in_images(traced.graph)
     graphs.shorten_names(traced.graph)
     return traced
 

@@ -24,7 +24,7 @@ def rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
         node.input[:] = [names.get(name, name) for name in node.input]
 
 
-def _replace(field: Any, items: list[Any]) -> None:
+def replace_items(field: Any, items: list[Any]) -> None:
     items = [type(item).FromString(item.SerializeToString()) for item in items]  # clearing the field frees its members
     del field[:]
     field.extend(items)
@@ -47,8 +47,8 @@ def share_constants(graph: onnx.GraphProto) -> None:
         if old in used:
             names[old] = "c" + digest(f"{value.dtype}{value.shape}".encode() + value.tobytes())
             tensors[names[old]] = numpy_helper.from_array(value, names[old])
-    _replace(graph.node, nodes)
-    _replace(graph.initializer, list(tensors.values()))
+    replace_items(graph.node, nodes)
+    replace_items(graph.initializer, list(tensors.values()))
     rename(graph, names)
 
 
@@ -100,23 +100,23 @@ def add_optional_inputs(graph: onnx.GraphProto, hop: int, batch: str | int) -> N
             prelude.append(helper.make_node("OptionalHasElement", [name], [f"{name}.present"], f"{name}.present"))
             prelude.append(helper.make_node("If", [f"{name}.present"], [f"{name}.used"], f"{name}.used", **options))
     rename(graph, {"f0": "f0.used", "noise": "noise.used"})
-    _replace(graph.node, [*prelude, *graph.node])
+    replace_items(graph.node, [*prelude, *graph.node])
     mel, *others = (slot for slot in graph.input if slot.name not in ("f0", "noise"))
-    _replace(graph.input, [mel, *inputs, *others])
-    _replace(graph.output, [_signal("waveform", batch, "samples"), *graph.output[1:]])
+    replace_items(graph.input, [mel, *inputs, *others])
+    replace_items(graph.output, [_signal("waveform", batch, "samples"), *graph.output[1:]])
 
 
 def require_inputs(graph: onnx.GraphProto) -> None:
     """Undo `add_optional_inputs`."""
     used = {node.output[0].partition(".")[0] for node in graph.node if node.op_type == "If"}
-    _replace(graph.node, [node for node in graph.node if node.op_type not in ("If", "OptionalHasElement")])
+    replace_items(graph.node, [node for node in graph.node if node.op_type not in ("If", "OptionalHasElement")])
     rename(graph, {"f0.used": "f0", "noise.used": "noise"})
     plain = [
         helper.make_value_info(slot.name, slot.type.optional_type.elem_type)
         for slot in graph.input
         if slot.name in used
     ]
-    _replace(graph.input, [*(slot for slot in graph.input if slot.name not in ("f0", "noise")), *plain])
+    replace_items(graph.input, [*(slot for slot in graph.input if slot.name not in ("f0", "noise")), *plain])
 
 
 def take_loop_bodies(model: onnx.ModelProto) -> dict[str, list[onnx.AttributeProto]]:
@@ -133,7 +133,7 @@ def restore_loop_bodies(model: onnx.ModelProto, held: dict[str, list[onnx.Attrib
     for node in (node for node in model.graph.node if node.name in held):
         node.domain, node.op_type = "", "Scan"
         node.attribute.extend(held[node.name])
-    _replace(model.opset_import, [entry for entry in model.opset_import if entry.domain != OPAQUE])
+    replace_items(model.opset_import, [entry for entry in model.opset_import if entry.domain != OPAQUE])
 
 
 def keep_outputs_in_float(graph: onnx.GraphProto, layers: set[str]) -> None:
@@ -144,17 +144,17 @@ def keep_outputs_in_float(graph: onnx.GraphProto, layers: set[str]) -> None:
     rename(graph, restored)
     for kind in ("DequantizeLinear", "QuantizeLinear"):
         used = {name for node in graph.node for name in node.input}
-        _replace(graph.node, [node for node in graph.node if node.op_type != kind or node.output[0] in used])
+        replace_items(graph.node, [node for node in graph.node if node.op_type != kind or node.output[0] in used])
     used = {name for node in graph.node for name in node.input}
-    _replace(graph.initializer, [tensor for tensor in graph.initializer if tensor.name in used])
+    replace_items(graph.initializer, [tensor for tensor in graph.initializer if tensor.name in used])
 
 
 def use_openutau_inputs(graph: onnx.GraphProto, hop: int, bins: int) -> None:
     """Exactly `mel` and `f0`, with the noise made inside."""
     rename(graph, {"input_features": "mel"})
-    _replace(graph.node, [*_stand_in("noise", "mel", hop, "noise"), *graph.node])
-    _replace(graph.input, [_signal("mel", 1, "frames", bins), _signal("f0", 1, "frames")])
-    _replace(graph.output, [_signal("waveform", 1, "samples")])
+    replace_items(graph.node, [*_stand_in("noise", "mel", hop, "noise"), *graph.node])
+    replace_items(graph.input, [_signal("mel", 1, "frames", bins), _signal("f0", 1, "frames")])
+    replace_items(graph.output, [_signal("waveform", 1, "samples")])
 
 
 def describe(model: onnx.ModelProto, about: dict[str, Any]) -> None:
