@@ -17,7 +17,7 @@ from .timeline import Timeline
 
 BAND, MAX_CHANNELS = 16, 128
 TILE = 64  # samples of one program
-# With 8 warps, Triton 3.6 miscompiles 128 channels for Hopper. Triton 3.10 fuses a multiply and an add only when asked.
+# With 8 warps, 128 channels came out wrong on an H100. Triton 3.10 fuses a multiply and an add only when asked.
 OPTIONS: dict[str, Any] = {"num_warps": 4, "enable_fp_fusion": True}
 WEIGHT_PROGRAMS = 264  # two for each multiprocessor of an H100
 
