@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .toom_cook import BLAS_KEEPS_PACE, convolve_by_points, saves_time
+from .toom_cook import BLAS_KEEPS_PACE, Once, convolve_by_points, saves_time
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available()
 GRADIENT_BLOCK_STEPS = 2048
@@ -74,7 +74,9 @@ class _OneDnnWithGradients(torch.autograd.Function):
         return _as_signal(gradients(dy, x, True, False, False)[0]) if needs_x else None, dkernel, dbias, None, None
 
 
-def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None = None, dilation: int = 1, groups: int = 1) -> Tensor:
+def convolve(
+    x: Tensor, kernel: Tensor, bias: Tensor | None = None, dilation: int = 1, groups: int = 1, once: Once | None = None
+) -> Tensor:
     """Unpadded convolution. Time-major memory is channels-last, so the fast 2-D kernels need no copy."""
     if BLAS_KEEPS_PACE and kernel.dim() == 2 and x.dtype == kernel.dtype:
         return F.linear(x, kernel, bias)
@@ -88,7 +90,7 @@ def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None = None, dilation: in
         x = x.to(kernel.dtype)
     if _suits_onednn(x):
         if saves_time(x, kernel, dilation, 0):
-            return convolve_by_points(x, [kernel], bias, dilation, 0)[0]
+            return convolve_by_points(x, [kernel], bias, dilation, 0, once)[0]
         rows = x.shape[0] * x.shape[1]
         if rows < 2 * ONEDNN_MIN_ROWS and groups == x.shape[2] == len(kernel) > 1 and bias is not None:  # depthwise
             by_tap = x.unfold(1, x.shape[1] - (kernel.shape[3] - 1) * dilation, dilation).mT

@@ -48,7 +48,7 @@ class HiFiGanGenerator(Generator):
             shapes = zip(config.resblock_kernel_sizes, config.resblock_dilations, strict=True)
             self.blocks.extend(HiFiGanBlock(config, width, *shape) for shape in shapes)
         self.output_conv = Conv(width, 1, config.kernel_size, bias=config.bias)
-        self.tile_frames = max(32, 32768 // config.hop_length)
+        self.tile_frames = 45 * max(1, round(32768 / (45 * config.hop_length)))  # whole groups of Toom-Cook's
         init_convolutions(self, std=0.01)
 
     def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:

@@ -41,7 +41,7 @@ class MelGanGenerator(Generator):
                 MelGanUnit(config, width, config.stack_kernel_size**unit) for unit in range(config.stacks)
             )
         self.output_conv = Conv(width, config.subbands, taps, "reflect", bias=config.bias)
-        self.tile_frames = max(32, 65536 // config.hop_length)
+        self.tile_frames = 81 * max(1, round(65536 / (81 * config.hop_length)))  # whole groups of Toom-Cook's
         init_convolutions(self, std=0.02)
 
     def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:

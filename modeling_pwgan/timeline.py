@@ -76,8 +76,8 @@ class Timeline:
         return wide, x if self.lag == lag else wide[:, left:-right]
 
     def convolve(self, wide: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, groups: int = 1) -> Tensor:
-        """The convolution of `pad`'s result."""
-        return convolve(wide, kernel, bias, dilation, groups)
+        """The convolution of `pad`'s result. `kernel` is the same tensor in every tile."""
+        return convolve(wide, kernel, bias, dilation, groups, self.once)
 
     def delay_of(self, samples: int) -> int:
         """The lag that looking this far ahead adds."""

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ BLAS_KEEPS_PACE = torch.backends.cpu.get_cpu_capability() == "AVX2"
 MIN_STEPS, TAPS, BLOCK_STEPS = 512, range(2, 16), 3072
 AT_ONE = 2  # the product at the point 1, which every output takes whole
 MIN_WIDTH_TIMES_TAPS, MIN_WIDTH = 192, 64  # below these the transforms cost more than they save
+
+type Once = Callable[[Hashable, Callable[[], Tensor]], Tensor]  # a timeline's, so that its tiles share the work
 
 
 def saves_time(x: Tensor, kernel: Tensor, dilation: int, padding: int) -> bool:
@@ -138,7 +140,10 @@ def _evaluated(kernel: Tensor) -> Tensor:
 
 
 def convolve_by_points(
-    x: Tensor, kernels: Sequence[Tensor], bias: Tensor | None, dilation: int, padding: int
+    x: Tensor, kernels: Sequence[Tensor], bias: Tensor | None, dilation: int, padding: int, once: Once | None = None
 ) -> tuple[Tensor, ...]:
     """As `convolve_padded`, for each kernel."""
-    return _ByPoints.apply((kernels[0].shape[3], dilation, padding), x, bias, *map(_evaluated, kernels))
+    weights = (
+        once(kernel, functools.partial(_evaluated, kernel)) if once else _evaluated(kernel) for kernel in kernels
+    )
+    return _ByPoints.apply((kernels[0].shape[3], dilation, padding), x, bias, *weights)
