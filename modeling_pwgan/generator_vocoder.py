@@ -183,7 +183,10 @@ class Generator(nn.Module):
             frames, samples = slice(start, start + size), slice(start * hop, (start + size) * hop)
             yield mel[:, frames], None if f0 is None else f0[:, frames], None if noise is None else noise[:, samples]
 
-    def _pieces(self, chunks: Iterable[Chunk], seed: int | None, f0_has_gaps: bool) -> Iterator[Tensor]:
+    def _pieces(
+        self, chunks: Iterable[Chunk], seed: int | None, f0_has_gaps: bool, frames: int = 0
+    ) -> Iterator[Tensor]:
+        """If the clip's `frames` are known, the filler that flushes the layers shares the last chunk's step."""
         hop, source = self.config.hop_length, None if seed is None else np.random.default_rng(seed)
         stream, position, clip_frames, mel = Stream(hop), 0, 0, None
         stream.f0_has_gaps = f0_has_gaps
@@ -200,11 +203,19 @@ class Generator(nn.Module):
 
         for mel, f0, noise in chunks:
             clip_frames += mel.shape[1]
+            if clip_frames == frames:
+                flush = -(-self.lag // hop)
+                noise = F.pad(self._draw_noise(mel, source) if noise is None else noise, (0, flush * hop))
+                mel, f0 = (
+                    torch.cat([mel, _filler(mel, flush)], 1),
+                    f0 if f0 is None else torch.cat([f0, _filler(f0, flush)], 1),
+                )
+                yield from step(mel, f0, noise)
+                return
             yield from step(mel, f0, noise)
         if mel is not None:
-            filler = mel[:, -1:].expand(-1, -(-stream.lag // hop), -1)
-            filler_f0 = None if f0 is None else f0[:, -1:].expand(filler.shape[:2])
-            for chunk in self._tiles(filler, filler_f0, mel.new_zeros(len(mel), filler.shape[1] * hop)):
+            filler = _filler(mel, flush := -(-stream.lag // hop)), None if f0 is None else _filler(f0, flush)
+            for chunk in self._tiles(*filler, mel.new_zeros(len(mel), flush * hop)):
                 yield from step(*chunk)
 
     def _render_clips(self, mel: Tensor, f0: Tensor | None, noise: Tensor | None, seed: int | None) -> Tensor:
@@ -218,7 +229,7 @@ class Generator(nn.Module):
         # Flushing a stream costs its latency, which only a clip several times as long earns back.
         if tiled and frames > self._tile_frames() and frames > self._tile_frames() + 4 * self.lag // hop:
             wave, done = mel.new_empty(batch, frames * hop), 0
-            for piece in self._pieces(self._tiles(mel, f0, noise), seed, gaps):
+            for piece in self._pieces(self._tiles(mel, f0, noise), seed, gaps, frames):
                 wave[:, done : done + piece.shape[1]] = piece
                 done += piece.shape[1]
             return wave
@@ -251,6 +262,10 @@ class Generator(nn.Module):
             wave = self._render_clips(clip, clip_f0, None if noise is None else noise[row, None, : frames * hop], seed)
             rows.append(wave if frames == mel.shape[1] else F.pad(wave, (0, (mel.shape[1] - frames) * hop)))
         return rows[0] if len(rows) == 1 else torch.cat(rows)
+
+
+def _filler(values: Tensor, frames: int) -> Tensor:
+    return values[:, -1:].expand(-1, frames, *values.shape[2:])
 
 
 def _gathered(chunks: Iterable[tuple[Tensor, Tensor]], frames: int) -> Iterator[tuple[Tensor, ...]]:

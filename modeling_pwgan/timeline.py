@@ -168,14 +168,25 @@ class Stream(Timeline):
     def pad(self, x: Tensor, left: int, right: int, edge: Edge = "zeros") -> Tensor:
         (first, length), rate = self.span(x, left + right), self._rate(x)
         interior = self.is_interior(x, left + right, 0)
-        wide = self.with_past(self._silenced(x) if edge == "zeros" and not interior else x, left + right)
+        # Where the clip's ends are known here, only the steps past them are written, in the copy that this makes.
+        in_place = left + right > 0 and isinstance(first, int) and isinstance(length, int)
+        silence = edge == "zeros" and not (interior or in_place)
+        wide = self.with_past(self._silenced(x) if silence else x, left + right)
         self.lag += right * self.hop // rate
         self.looked_back += left * self.hop // rate
-        if edge == "zeros" or interior:
+        if silence or interior:
             return wide
-        positions = torch.arange(wide.shape[1], device=x.device) + first
-        index = _source_positions(positions, length, edge) - first
-        return wide.index_select(1, _source_positions(index, wide.shape[1], "replicate"))
+
+        def stand_ins(start: int, end: int) -> Tensor:
+            index = _source_positions(torch.arange(start, end, device=x.device) + first, length, edge) - first
+            return wide.index_select(1, _source_positions(index, wide.shape[1], "replicate"))
+
+        if not in_place:
+            return stand_ins(0, wide.shape[1])
+        for start, end in ((0, min(-first, wide.shape[1])), (max(0, length - first), wide.shape[1])):
+            if start < end:
+                wide[:, start:end] = 0 if edge == "zeros" else stand_ins(start, end)
+        return wide
 
     def delay_of(self, samples: int) -> int:
         return samples
