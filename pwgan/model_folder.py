@@ -146,11 +146,17 @@ def credits_of(name: str) -> dict[str, str]:
     return {CREDITS: text} if text else {}
 
 
-def model_files() -> list[str]:
-    """All that `write_model` may write."""
-    import modeling_pwgan
+def model_files(folder: Path | None = None) -> list[str]:
+    """All that `write_model` writes, or that it wrote to `folder`: each release has its own files of code."""
+    from transformers.dynamic_module_utils import get_relative_import_files
 
-    code = [path.name for path in Path(modeling_pwgan.__file__).parent.glob("[!_]*.py")]
+    from modeling_pwgan import modeling_pwgan
+
+    roots = [Path(modeling_pwgan.__file__)]
+    if folder:
+        classes = json.loads(read_text(folder / "config.json")).get("auto_map", {}).values()
+        roots = [path for name in classes if (path := folder / f"{name.partition('.')[0]}.py").is_file()]
+    code = [Path(file).name for root in roots for file in (root, *get_relative_import_files(root))]
     critic = [f"{DISCRIMINATOR}/{name}" for name in MODEL_FILES]
     return [*MODEL_FILES, *critic, *code, "feature_extraction_pwgan.py", "mel.py"]
 
@@ -175,5 +181,8 @@ def push_to_hub(folder: Path, repo_id: str) -> None:
     from huggingface_hub import HfApi
 
     HfApi().upload_folder(
-        repo_id=repo_id, folder_path=folder, allow_patterns=model_files(), commit_message="Upload a pwgan vocoder"
+        repo_id=repo_id,
+        folder_path=folder,
+        allow_patterns=model_files(folder),
+        commit_message="Upload a pwgan vocoder",
     )

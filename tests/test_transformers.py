@@ -6,7 +6,7 @@ import torch
 import transformers
 from helpers import TINY, python, sung, tiny
 
-from pwgan.model_folder import load_for_rendering, load_model, write_model
+from pwgan.model_folder import load_for_rendering, load_model, model_files, write_model
 
 WITHOUT_PWGAN = """
 import sys
@@ -93,3 +93,15 @@ def test_synthesize_spares_the_import_of_the_model_code(tiny_folder, tmp_path):
     )
     python("-c", script, "synthesize", tmp_path / "a.npy", "-o", tmp_path, "--model", tiny_folder)
     assert (tmp_path / "a.wav").exists()
+
+
+def test_a_models_files_are_those_that_its_own_release_wrote(tmp_path):
+    write_model(tmp_path, tiny("hifigan"), None, "")
+    written = {path.name for path in tmp_path.iterdir()}
+    assert {name for name in model_files() if "/" not in name} == written
+    config = tmp_path / "config.json"
+    config.write_text(config.read_text().replace("modeling_pwgan.", "modeling_hifigan."))
+    (tmp_path / "modeling_pwgan.py").rename(tmp_path / "modeling_hifigan.py")
+    (tmp_path / "families.py").write_text("# the user's")
+    pushed = {name for name in model_files(tmp_path) if "/" not in name}
+    assert pushed == written - {"modeling_pwgan.py"} | {"modeling_hifigan.py"}
