@@ -35,6 +35,12 @@ def _suits_onednn(x: Tensor) -> bool:
     return HAS_ONEDNN and plain and not torch.jit.is_tracing()
 
 
+def is_lighter_than(x: Tensor, weight: Tensor) -> bool:
+    """Whether a CPU would spend longer rearranging this transposed convolution's weight than its signals."""
+    plain = _suits_onednn(x) and weight.dtype == x.dtype and not torch.is_grad_enabled()
+    return plain and x.shape[0] * x.shape[1] <= len(weight)
+
+
 def _onednn(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, groups: int, padding: int = 0) -> Tensor:
     return _as_signal(torch.mkldnn_convolution(_as_image(x), kernel, bias, (0, padding), (1, 1), (1, dilation), groups))
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .convolution import as_kernel, convolve, convolve_padded
+from .convolution import as_kernel, convolve, convolve_padded, is_lighter_than
 from .timeline import Edge, Timeline
 
 
@@ -76,10 +76,13 @@ class Upsample(nn.ConvTranspose1d):
         super().__init__(inputs, outputs, taps or 2 * stride, stride, bias=bias)
 
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:  # type: ignore[override]
-        stride = self.stride[0]
+        stride, crop = self.stride[0], (self.kernel_size[0] - self.stride[0] + 1) // 2
+        if timeline.is_whole and not timeline.is_graph and is_lighter_than(x, self.weight):
+            y = F.conv_transpose1d(x.mT, self.weight, self.bias, stride)
+            return y[..., crop : crop + x.shape[1] * stride].mT.contiguous()
         kernel = timeline.once(self, lambda: polyphase_kernel(self.weight, stride))
         bias = timeline.once((self, "bias"), lambda: None if self.bias is None else self.bias.repeat(stride))
-        return upsample(x, timeline, kernel, stride, (self.kernel_size[0] - stride + 1) // 2, bias)
+        return upsample(x, timeline, kernel, stride, crop, bias)
 
 
 class ConvNeXtBlock(nn.Module):

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 from modeling_pwgan import convolution, generator_style_melgan, toom_cook
 from modeling_pwgan.convolution import as_kernel, convolve
+from modeling_pwgan.layers import Upsample
 from modeling_pwgan.residual_stack import gate
+from modeling_pwgan.timeline import Timeline
 
 
 def reference(x, weight, bias, dilation, padding=0):
@@ -97,3 +99,11 @@ def test_tuned_backward_passes_ignore_autocast_and_refuse_a_second_derivative(la
         assert torch.equal(torch.autograd.grad(loss, x, retain_graph=True)[0], expected)
     with pytest.raises(NotImplementedError, match="second derivative"):
         torch.autograd.grad(loss, x, create_graph=True)
+
+
+@pytest.mark.parametrize(("stride", "taps"), [(1, 2), (2, 2), (2, 5), (3, 6), (4, 8), (5, 11), (11, 22)])
+def test_a_short_clip_upsamples_alike_with_and_without_gradients(stride, taps):
+    layer, x = Upsample(8, 3, stride, taps), torch.randn(2, 3, 8)
+    with torch.no_grad():
+        direct = layer(x, Timeline(stride))
+    torch.testing.assert_close(direct, layer(x, Timeline(stride)))
