@@ -203,14 +203,11 @@ class Generator(nn.Module):
 
         for mel, f0, noise in chunks:
             clip_frames += mel.shape[1]
-            if clip_frames == frames:
-                flush = -(-self.lag // hop)
+            if position and clip_frames == frames:  # the first step shows the lag
+                flush = -(-stream.lag // hop)
                 noise = F.pad(self._draw_noise(mel, source) if noise is None else noise, (0, flush * hop))
-                mel, f0 = (
-                    torch.cat([mel, _filler(mel, flush)], 1),
-                    f0 if f0 is None else torch.cat([f0, _filler(f0, flush)], 1),
-                )
-                yield from step(mel, f0, noise)
+                f0 = None if f0 is None else torch.cat([f0, _filler(f0, flush)], 1)
+                yield from step(torch.cat([mel, _filler(mel, flush)], 1), f0, noise)
                 return
             yield from step(mel, f0, noise)
         if mel is not None:
