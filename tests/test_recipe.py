@@ -56,8 +56,9 @@ def test_train_and_synthesize(experiment):
         " --config=default.yaml --output-dir=exp/default --ngpu=0"
     )
     common = "synthesize --config=default.yaml --test-metadata=dump/test/norm/metadata.jsonl --generator-type=pwgan"
+    common += " --ngpu=0"
     assert not typed(f"{common} --checkpoint=exp/default/checkpoints/snapshot_iter_4.pdz --output-dir=exp/default/test")
-    assert not typed("synthesize dump/test/raw --model exp/default -o ours")
+    assert not typed("synthesize dump/test/raw --model exp/default -o ours --device cpu")
     np.testing.assert_allclose(read_wav("exp/default/test/9002000004.wav"), read_wav("ours/9002000004.wav"), atol=1e-4)
     assert not typed(f"{common} --checkpoint={CASE}/snapshot_iter_4.pdz --output-dir=theirs --float")
     expected = read_peer_model(CASE).generator(np.load("dump/test/raw/9002000004_feats.npy"), seed=0)

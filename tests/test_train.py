@@ -83,7 +83,8 @@ def test_every_generator_learns_and_then_meets_its_discriminator(name, preset, r
     assert logged(tmp_path).Tags()["audio"] and logged(tmp_path).Tags()["images"]
     assert (tmp_path / "discriminator" / "model.safetensors").exists()
     saved, latest = load_model(str(tmp_path)), checkpoints.load_generator(last_checkpoint(tmp_path))
-    assert torch.equal(saved(PHRASE_MEL[:9], seed=0), latest(PHRASE_MEL[:9], seed=0))
+    rounding = 1e-6 if torch.cuda.is_available() else 0  # the saved model's weight norms were folded on that device
+    torch.testing.assert_close(saved(PHRASE_MEL[:9], seed=0), latest(PHRASE_MEL[:9], seed=0), rtol=0, atol=rounding)
 
 
 @pytest.mark.parametrize(
@@ -92,6 +93,7 @@ def test_every_generator_learns_and_then_meets_its_discriminator(name, preset, r
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_stopped_and_resumed_runs_end_bit_identical(flags, number, recordings, tmp_path, monkeypatch, capsys):
     flags = [*flags, "--max-steps", 7, *sets(discriminator_start=3, loss__adversarial=1, gradient_accumulation=2)]
+    flags += ["--ngpu", 0]  # a GPU sums in no fixed order
     assert train(recordings, tmp_path / "straight", *flags) == 0
 
     def interrupted(state, batches):
@@ -305,9 +307,9 @@ def test_the_recipes_dump_trains_as_it_is_with_the_full_preset(tmp_path):
 
 
 def test_mixed_precision_and_loader_processes(recordings, tmp_path):
-    flags = ["--data", recordings, *SINGING, "--max-steps", 3]
+    flags = ["--data", recordings, *SINGING, "--max-steps", 3, "--ngpu", 0]
     python("-m", "pwgan", "train", *flags, "-o", tmp_path / "a", "--mixed-precision", "bf16", "--num-workers", 1)
-    assert pwgan("train", *flags, "-o", tmp_path / "b", "--ngpu", 0) == 0
+    assert pwgan("train", *flags, "-o", tmp_path / "b") == 0
     ours, exact = (curve(tmp_path / run, "generator/total")[0] for run in "ab")
     assert ours != exact and ours == pytest.approx(exact, rel=0.01)
 
