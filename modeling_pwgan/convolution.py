@@ -29,6 +29,10 @@ def _as_signal(image: Tensor) -> Tensor:
     return image.permute(0, 2, 3, 1).squeeze(1)
 
 
+def _cast_for(x: Tensor, kernel: Tensor) -> Tensor:
+    return x if x.dtype == kernel.dtype or torch.is_autocast_enabled(x.device.type) else x.to(kernel.dtype)
+
+
 def _suits_onednn(x: Tensor) -> bool:
     """torch hands small and one-tap kernels to BLAS, which runs at half oneDNN's speed on AMD with AVX-512."""
     plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
@@ -86,15 +90,12 @@ def convolve(
     """Unpadded convolution. Time-major memory is channels-last, so the fast 2-D kernels need no copy."""
     if BLAS_KEEPS_PACE and kernel.dim() == 2 and x.dtype == kernel.dtype:
         return F.linear(x, kernel, bias)
-    mixed = torch.is_autocast_enabled(x.device.type)
-    if groups > 1 and x.is_cpu and (mixed or kernel.dtype != torch.float32):  # oneDNN can hang in 16 bits
-        with torch.autocast("cpu", enabled=False):
+    if groups > 1 and x.is_cpu and (torch.is_autocast_enabled("cpu") or kernel.dtype != torch.float32):
+        with torch.autocast("cpu", enabled=False):  # oneDNN can hang in 16 bits
             return convolve(x, kernel.float(), None if bias is None else bias.float(), dilation, groups).to(
                 kernel.dtype
             )
-    if x.dtype != kernel.dtype and not mixed:
-        x = x.to(kernel.dtype)
-    if _suits_onednn(x):
+    if _suits_onednn(x := _cast_for(x, kernel)):
         if saves_time(x, kernel, dilation, 0):
             return convolve_by_points(x, [kernel], bias, dilation, 0, once)[0]
         rows = x.shape[0] * x.shape[1]
@@ -112,9 +113,7 @@ def convolve(
 def convolve_padded(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, padding: int) -> Tensor:
     """With that many zeros on each side. oneDNN, cuDNN and ONNX Runtime add them for free, without a copy of `x`."""
     if not x.is_cpu or torch.jit.is_tracing():
-        if x.dtype != kernel.dtype and not torch.is_autocast_enabled(x.device.type):
-            x = x.to(kernel.dtype)
-        return _as_signal(F.conv2d(_as_image(x), kernel, bias, 1, (0, padding), (1, dilation)))
+        return _as_signal(F.conv2d(_as_image(_cast_for(x, kernel)), kernel, bias, 1, (0, padding), (1, dilation)))
     if _suits_onednn(x) and x.dtype == kernel.dtype:
         if saves_time(x, kernel, dilation, padding):
             return convolve_by_points(x, [kernel], bias, dilation, padding)[0]

@@ -30,11 +30,11 @@ def _widths(stack: ResidualStack) -> tuple[int, int, int]:
     return width, width, width
 
 
-def supports(stack: ResidualStack, conditioning: Conditioning, hop: int) -> bool:
+def supports(stack: ResidualStack, conditioning: Conditioning, timeline: Timeline) -> bool:
     basis, widths = conditioning.basis, _widths(stack)
-    if basis is None or stack.taps != 3 or (stack.training and stack.dropout) or max(widths) > MAX_CHANNELS:
+    if basis is None or stack.taps != 3 or stack.drops_out(timeline) or max(widths) > MAX_CHANNELS:
         return False
-    if -(-TILE // hop) + basis.shape[2] >= BAND:
+    if -(-TILE // timeline.hop) + basis.shape[2] >= BAND:
         return False
     return bool(stack.fused) or matches(basis.device, widths, stack.causal, torch.is_grad_enabled())
 

@@ -76,7 +76,9 @@ class StyleMelGanGenerator(Generator):
     def checked_noise(self, noise: Tensor, mel: Tensor) -> Tensor:
         if noise.shape == (len(mel), self.config.noise_channels, -(-mel.shape[1] // self.frames_per_step)):
             latent = noise.transpose(1, 2).flatten(1)
-            noise = F.pad(latent, (0, mel.shape[1] * self.config.hop_length - latent.shape[1]))
+            if (spare := mel.shape[1] * self.config.hop_length - latent.shape[1]) < 0:
+                raise ValueError(f"a latent of {latent.shape[1]} values needs a clip of at least as many samples")
+            noise = F.pad(latent, (0, spare))
         return super().checked_noise(noise, mel)
 
     def _render_clips(self, mel: Tensor, f0: Tensor | None, noise: Tensor | None, seed: int | None) -> Tensor:

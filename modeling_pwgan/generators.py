@@ -13,10 +13,10 @@ from .generator_style_melgan import StyleMelGanGenerator
 from .generator_vocoder import Generator
 from .generator_vocos import VocosGenerator
 
-GENERATORS: dict[type[VocoderConfig], type[Generator]] = {
-    PWGanConfig: PWGanGenerator,
-    HiFiGanConfig: HiFiGanGenerator,
-    MelGanConfig: MelGanGenerator,
-    StyleMelGanConfig: StyleMelGanGenerator,
-    VocosConfig: VocosGenerator,
+GENERATORS: dict[str, tuple[type[VocoderConfig], type[Generator]]] = {
+    PWGanConfig.model_type: (PWGanConfig, PWGanGenerator),
+    HiFiGanConfig.model_type: (HiFiGanConfig, HiFiGanGenerator),
+    MelGanConfig.model_type: (MelGanConfig, MelGanGenerator),
+    StyleMelGanConfig.model_type: (StyleMelGanConfig, StyleMelGanGenerator),
+    VocosConfig.model_type: (VocosConfig, VocosGenerator),
 }

@@ -96,6 +96,10 @@ class ResidualStack(nn.Module):
     def by_layer(self, weight: Tensor) -> Tensor:
         return weight.unflatten(0, (len(self.dilations), -1))
 
+    def drops_out(self, timeline: Timeline) -> bool:
+        """Never in a stream, which carries no gradients and must keep the same state from chunk to chunk."""
+        return self.training and self.dropout > 0 and timeline.is_whole
+
     def _layer_weights(self, timeline: Timeline) -> list[LayerWeights]:
         """Each layer's weights, with the constants of `gate` and of the residual sum folded in."""
         stacked = self.conv.weight, self.conv.bias, self.aux.weight, self.out.weight, self.out.bias, self.skip.weight
@@ -117,12 +121,11 @@ class ResidualStack(nn.Module):
 
     def _convolved(self, x: Tensor, weights: LayerWeights, timeline: Timeline) -> tuple[Iterable[Tensor], Tensor]:
         """`x` through both kernels, and `x` in line with that."""
-        lag, (left, right), padding = timeline.lag, reach(self.taps, weights.dilation, self.causal), 0
+        (left, right), padding = reach(self.taps, weights.dilation, self.causal), 0
         if isinstance(timeline, GraphStream) and self.taps > 1:
             return timeline.convolve_around(x, weights.kernels, weights.dilation, (left, right), weights.silence)
-        if self.training and self.dropout:
+        if self.drops_out(timeline):
             wide = timeline.pad(F.dropout(x, self.dropout), left, right)
-            x = timeline.align(x, lag)
         elif timeline.is_whole and left == right:
             wide, padding = x, left
         else:
@@ -152,7 +155,7 @@ class ResidualStack(nn.Module):
 
     def skips(self, signal: Tensor, conditioning: Conditioning, timeline: Timeline) -> Tensor:
         kernels = kernels_for("fused_stack", self.fused, signal)
-        if kernels and kernels.supports(self, conditioning, timeline.hop):
+        if kernels and kernels.supports(self, conditioning, timeline):
             return kernels.run_layers(self, signal, conditioning, timeline)
         x = self.first(signal)
         if not (x.is_cpu and self.training and timeline.is_whole and len(x) > 1):

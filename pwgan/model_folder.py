@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -72,11 +73,10 @@ def load_config(name: str) -> "VocoderConfig":
     quiet_libraries()
     with naming(name):
         values, _ = VocoderConfig.get_config_dict(locate(name))
-        model_type = values.get("model_type")
-        if not (classes := [one for one in GENERATORS if one.model_type == model_type]):
+        if str(model_type := values.get("model_type")) not in GENERATORS:
             raise ValueError(f"a model of type {model_type!r} is not a pwgan vocoder")
         try:
-            return classes[0].from_dict(values)
+            return GENERATORS[model_type][0].from_dict(values)
         except TypeError as error:
             raise ValueError(f"config.json holds a value of the wrong type ({error})") from error
 
@@ -104,7 +104,7 @@ def load_for_rendering(name: str) -> "Generator":
     config, source = load_config(name), locate(name)
     if weights := find_file(source, "model.safetensors", {}):
         with contextlib.suppress(RuntimeError, SafetensorError):
-            (generator := GENERATORS[type(config)](config)).load_state_dict(load_file(weights))
+            (generator := GENERATORS[config.model_type][1](config)).load_state_dict(load_file(weights))
             check_same_features(config, source, {})
             return generator.eval()
     return load_model(name)  # reads weights in shards, and says what is wrong with others
@@ -146,8 +146,7 @@ def credits_of(name: str) -> dict[str, str]:
     return {CREDITS: text} if text else {}
 
 
-def model_files(folder: Path | None = None) -> list[str]:
-    """All that `write_model` writes, or that it wrote to `folder`: each release has its own files of code."""
+def _code_files(folder: Path | None = None) -> list[Path]:
     from transformers.dynamic_module_utils import get_relative_import_files
 
     from modeling_pwgan import modeling_pwgan
@@ -156,9 +155,28 @@ def model_files(folder: Path | None = None) -> list[str]:
     if folder:
         classes = json.loads(read_text(folder / "config.json")).get("auto_map", {}).values()
         roots = [path for name in classes if (path := folder / f"{name.partition('.')[0]}.py").is_file()]
-    code = [Path(file).name for root in roots for file in (root, *get_relative_import_files(root))]
+    return [Path(file) for root in roots for file in (root, *get_relative_import_files(root))]
+
+
+def model_files(folder: Path | None = None) -> list[str]:
+    """All that `write_model` writes, or that it wrote to `folder`: each release has its own files of code."""
     critic = [f"{DISCRIMINATOR}/{name}" for name in MODEL_FILES]
-    return [*MODEL_FILES, *critic, *code, "feature_extraction_pwgan.py", "mel.py"]
+    return [
+        *MODEL_FILES,
+        *critic,
+        *(path.name for path in _code_files(folder)),
+        "feature_extraction_pwgan.py",
+        "mel.py",
+    ]
+
+
+def check_new_code_fits(folder: Path) -> None:
+    """Refuse to replace a file that the stored model does not load: an earlier release wrote fewer files of code."""
+    stored = {path.name: path.read_bytes() for path in (*folder.glob("config.json"), *folder.glob("*.py"))}
+    loaded = {name.decode() for text in stored.values() for name in re.findall(rb'(?:from \.|"Auto\w+": ")(\w+)', text)}
+    for path in _code_files():
+        if path.stem not in loaded and stored.get(path.name) not in (None, path.read_bytes()):
+            raise ValueError(f"{folder / path.name} would be overwritten by the model's code: rename it")
 
 
 def check_nothing_lost(folder: Path, patterns: Iterable[str], marker: str | None = None) -> None:

@@ -38,6 +38,18 @@ def test_the_run_resumes_on_the_dump(stored, capsys):
     assert "Resuming from step 3" in (said := capsys.readouterr().err) and "the data" not in said
 
 
+def test_resuming_spares_a_users_file_that_has_the_name_of_newer_code(stored, capsys):
+    command, mine = ("train", "--data", stored / "dump", "-o", stored / "model"), stored / "model/generator_vocos.py"
+    mine.write_text("# mine")
+    assert pwgan(*command, "--max-steps", 4) == 1 and str(mine) in capsys.readouterr().err
+    assert mine.read_text() == "# mine"
+    mine.unlink()
+    (stored / "model/training.json").unlink(missing_ok=True)
+    assert pwgan(*command, "--max-steps", 4) == 0
+    mine.write_text(f"{mine.read_text()}# as another release wrote it\n")
+    assert pwgan(*command, "--max-steps", 5) == 0
+
+
 def test_a_newer_version_is_refused(stored, capsys):
     def refused(*words):
         return pwgan(*words) == 1 and "format version 2" in capsys.readouterr().err

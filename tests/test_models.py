@@ -300,3 +300,18 @@ def test_loading_never_runs_a_folders_code(tmp_path):
     for module in json.loads((tmp_path / "config.json").read_text())["auto_map"].values():
         (tmp_path / f"{module.partition('.')[0]}.py").write_text("raise SystemExit('ran')")
     assert type(AutoModel.from_pretrained(tmp_path)) is PWGanModel
+
+
+def test_a_stream_goes_on_when_the_model_starts_training():
+    model, mel = tiny("noise", dropout=0.5), sung(24)[0]
+    expected, pieces = model(mel, seed=0), model.stream(mel.split(4), seed=0)
+    first = next(pieces)
+    model.train()
+    assert decibels(torch.cat([first, *pieces]), expected) < -80
+
+
+def test_a_latent_is_never_cut_short():
+    model = tiny("style_melgan", noise_channels=200)
+    assert model(sung(2)[0], noise=torch.ones(200, 1)).shape == (256,)
+    with pytest.raises(ValueError, match="latent of 200 values"):
+        model(sung(1)[0], noise=torch.ones(200, 1))

@@ -127,6 +127,7 @@ def convert(
     summary = "Converted with `pwgan convert`. The weights keep the licence of the checkpoint that they came from."
     sections = {"Origin": cards.table(model.facts, ("fact", "value"))}
     model_folder.check_nothing_lost(output, [*model_folder.model_files(), model_folder.DISCRIMINATOR], MARKER)
+    model_folder.check_new_code_fits(output)
     with locked(output):
         write_text(output / MARKER, "`pwgan convert` may replace the model in this folder.\n")
         with staged(output, [model_folder.DISCRIMINATOR]) as stage:

@@ -30,6 +30,16 @@ def replace_items(field: Any, items: list[Any]) -> None:
     field.extend(items)
 
 
+def drop_unused(graph: onnx.GraphProto) -> None:
+    needed, kept = {output.name for output in graph.output}, []
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            kept.append(node)
+    replace_items(graph.node, kept[::-1])
+    replace_items(graph.initializer, [tensor for tensor in graph.initializer if tensor.name in needed])
+
+
 def share_constants(graph: onnx.GraphProto) -> None:
     """Make each constant an initialiser named after its contents: stored once, and the same in each graph."""
     values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
@@ -142,11 +152,7 @@ def keep_outputs_in_float(graph: onnx.GraphProto, layers: set[str]) -> None:
     rounding = {node.output[0]: readers[node.output[0]] for node in graph.node if node.name in layers}
     restored = {readers[node.output[0]].output[0]: result for result, node in rounding.items()}
     rename(graph, restored)
-    for kind in ("DequantizeLinear", "QuantizeLinear"):
-        used = {name for node in graph.node for name in node.input}
-        replace_items(graph.node, [node for node in graph.node if node.op_type != kind or node.output[0] in used])
-    used = {name for node in graph.node for name in node.input}
-    replace_items(graph.initializer, [tensor for tensor in graph.initializer if tensor.name in used])
+    drop_unused(graph)
 
 
 def use_openutau_inputs(graph: onnx.GraphProto, hop: int, bins: int) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .graphs import rename, replace_items
+from .graphs import drop_unused, rename, replace_items
 
 TO_IMAGE, FROM_IMAGE, ROW_AXIS = [0, 3, 1, 2], [0, 2, 3, 1], "row_axis"
 ELEMENTWISE = ("LeakyRelu", "Add", "Div")
@@ -12,16 +12,6 @@ ELEMENTWISE = ("LeakyRelu", "Add", "Div")
 
 def _is_transpose(node: onnx.NodeProto | None, order: list[int]) -> bool:
     return node is not None and node.op_type == "Transpose" and list(node.attribute[0].ints) == order
-
-
-def _drop_unused(graph: onnx.GraphProto) -> None:
-    needed, kept = {output.name for output in graph.output}, []
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-            kept.append(node)
-    replace_items(graph.node, kept[::-1])
-    replace_items(graph.initializer, [tensor for tensor in graph.initializer if tensor.name in needed])
 
 
 def _as_image(signal: str, image: str) -> list[onnx.NodeProto]:
@@ -71,4 +61,4 @@ def stay_in_images(graph: onnx.GraphProto) -> None:
         nodes += steps
     replace_items(graph.node, nodes)
     rename(graph, {name: image_of[signal] for name, signal in signal_of.items() if signal in image_of})
-    _drop_unused(graph)
+    drop_unused(graph)

@@ -177,6 +177,7 @@ def train(request: Request, began: float | None = None) -> int:
             resources.enter_context(locked(run))
         checkpoint, changes = next(reversed(list_checkpoints(run)), None), list[str]()
         if checkpoint:
+            model_folder.check_new_code_fits(run)
             plan, changes = plan_resumed_run(request, header := read_header(checkpoint))
         else:
             if peers := sorted(run.glob("checkpoints/*.pdz")):
