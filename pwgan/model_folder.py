@@ -74,7 +74,8 @@ def load_config(name: str) -> "VocoderConfig":
     with naming(name):
         values, _ = VocoderConfig.get_config_dict(locate(name))
         if str(model_type := values.get("model_type")) not in GENERATORS:
-            raise ValueError(f"a model of type {model_type!r} is not a pwgan vocoder")
+            hint = "" if model_type else "; `pwgan convert` makes one from a checkpoint"
+            raise ValueError(f"a model of type {model_type!r} is not a pwgan vocoder{hint}")
         try:
             return GENERATORS[model_type][0].from_dict(values)
         except TypeError as error:

@@ -1,3 +1,4 @@
+import json
 import os
 import pickle
 import shutil
@@ -5,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from helpers import DATA, SHARED, needs_shared, pwgan, python
 
 from pwgan.convert.unpickling import unpickle
@@ -137,3 +139,37 @@ def test_another_models_config_and_missing_statistics(tmp_path, capsys):
         == 1
     )
     assert "--stats" in capsys.readouterr().err
+
+
+def write_original_hifigan(folder, mel):
+    """One stage in the HiFi-GAN authors' layout, whose block reads two of its three dilations; returns its output."""
+    shapes = {"conv_pre": (8, 80, 7), "ups.0": (8, 4, 256), "conv_post": (1, 4, 7)}
+    shapes |= {f"resblocks.0.convs.{index}": (4, 4, 3) for index in range(2)}
+    source, weights = torch.Generator().manual_seed(0), {}
+    for name, shape in shapes.items():
+        weights[f"{name}.weight"] = torch.randn(shape, generator=source) / 20
+        weights[f"{name}.bias"] = torch.randn(shape[name == "ups.0"], generator=source)
+    config = {"resblock": "2", "resblock_kernel_sizes": [3], "resblock_dilation_sizes": [[1, 3, 5]]}
+    config |= {"upsample_rates": [128], "upsample_kernel_sizes": [256], "upsample_initial_channel": 8}
+    config |= {"num_mels": 80, "n_fft": 512, "hop_size": 128, "win_size": 512, "sampling_rate": 24000}
+    (folder / "config.json").write_text(json.dumps(config | {"fmin": 0, "fmax": 8000}))
+    torch.save({"generator": weights}, folder / "g_00000010")
+
+    def layer(name, x, run=F.conv1d, **options):
+        return run(x, weights[f"{name}.weight"], weights[f"{name}.bias"], **options)
+
+    x = F.leaky_relu(layer("conv_pre", mel.T, padding=3), 0.1)
+    x = layer("ups.0", x, F.conv_transpose1d, stride=128, padding=64)
+    for index, step in enumerate((1, 3)):
+        x = x + layer(f"resblocks.0.convs.{index}", F.leaky_relu(x, 0.1), padding=step, dilation=step)
+    return layer("conv_post", F.leaky_relu(x), padding=3).tanh()[0]
+
+
+def test_the_original_hifigans_layout(tmp_path, capsys):
+    expected = write_original_hifigan(tmp_path, mel := torch.linspace(-6, 0, 400).view(5, 80))
+    torch.testing.assert_close(converted(tmp_path, tmp_path / "out")(mel), expected)
+    assert pwgan("demo", "-o", tmp_path / "demo", "--model", tmp_path) == 1
+    assert "`pwgan convert`" in capsys.readouterr().err
+    (critics := tmp_path / "do_00000010").write_bytes((tmp_path / "g_00000010").read_bytes()[:999])
+    assert pwgan("convert", tmp_path, "-o", tmp_path / "out") == 1
+    assert capsys.readouterr().err.startswith(f"pwgan: error: {critics}: refused")

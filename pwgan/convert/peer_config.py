@@ -111,10 +111,12 @@ def generator_settings(values: Values, family: str) -> Values:
         names = {
             "upsample_initial_channel": "channels",
             "upsample_rates": "upsample_scales",
-            "resblock_dilation_sizes": "resblock_dilations",
         } | {name: name for name in ("upsample_kernel_sizes", "resblock_kernel_sizes")}
+        paired = str(values["resblock"]) == "1"
         return {ours: values[key] for key, ours in names.items()} | {
-            "use_additional_convs": str(values["resblock"]) == "1"
+            "use_additional_convs": paired,
+            # The original's blocks have a fixed depth, and ignore any further dilations.
+            "resblock_dilations": [block[: 3 if paired else 2] for block in values["resblock_dilation_sizes"]],
         }
     mels, bins = (
         params.pop("aux_channels" if family in ("pwgan", "style_melgan") else "in_channels", 80),

@@ -1,5 +1,7 @@
 """The weights inside each peer's checkpoint."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,24 +43,28 @@ def _tensors(part: Any) -> Weights:
     )
 
 
+@contextlib.contextmanager
+def _contents(path: Path) -> Iterator[dict[str, Any]]:
+    """What the file holds. A part that is missing or of the wrong kind is that file's fault."""
+    with naming(path):
+        try:
+            yield unpickle(path)
+        except (KeyError, AttributeError, TypeError, IndexError, RuntimeError) as error:
+            cause = f"it has no entry {error}" if isinstance(error, KeyError) else repr(error)
+            raise ValueError(f"not a PaddleSpeech, parallel_wavegan or HiFi-GAN checkpoint ({cause})") from error
+
+
 def read_checkpoint(path: Path) -> tuple[Weights, Weights, int | None]:
     """The generator's and the discriminator's folded weights under the peer's names, and the step if it is stored."""
-    with naming(path):
-        contents = unpickle(path)
-        try:
-            parts = contents.get("model", contents)
-            generator = _tensors(parts["generator_params" if "generator_params" in parts else "generator"])
-            discriminator = _tensors(parts.get("discriminator_params") or parts.get("discriminator") or {})
-            if path.name.startswith("g_") and (twin := path.with_name(f"do_{path.name[2:]}")).is_file():
-                critics = unpickle(twin)  # the original HiFi-GAN keeps its discriminators in a second file
-                discriminator = {
-                    f"{kind}.{name}": value
-                    for kind in ("msd", "mpd")
-                    for name, value in _tensors(critics[kind]).items()
-                }
-        except (KeyError, AttributeError, TypeError, IndexError, RuntimeError) as error:
-            raise ValueError(f"not a PaddleSpeech, parallel_wavegan or HiFi-GAN checkpoint ({error!r})") from error
+    with _contents(path) as contents:
+        parts, step = contents.get("model", contents), contents.get("iteration", contents.get("steps"))
+        generator = _tensors(parts["generator_params" if "generator_params" in parts else "generator"])
+        discriminator = _tensors(parts.get("discriminator_params") or parts.get("discriminator") or {})
         if bad := [name for name, value in generator.items() if not value.isfinite().all()]:
             raise ValueError(f"its weight {bad[0]} holds NaN or infinity")
-    step = contents.get("iteration", contents.get("steps"))
+    if path.name.startswith("g_") and (twin := path.with_name(f"do_{path.name[2:]}")).is_file():
+        with _contents(twin) as critics:  # the original HiFi-GAN keeps its discriminators in a second file
+            discriminator = {
+                f"{kind}.{name}": value for kind in ("msd", "mpd") for name, value in _tensors(critics[kind]).items()
+            }
     return generator, discriminator, step if isinstance(step, int) else None
