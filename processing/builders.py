@@ -18,14 +18,13 @@ from typing import Any
 import datasets
 import numpy as np
 
-from .audio import check_duration, check_rate, checked_wave, read_audio, resample
-from .corpus import SPLITS, Listing, Recording, dev_ids, find_segments, list_folder, list_opencpop
+from .audio import check_duration, check_rate, checked_wave, find_files, read_audio, resample
+from .corpus import SPLIT_OF_NAME, SPLITS, Listing, Recording, find_segments, list_folder, list_opencpop, with_dev
 from .files import is_hub_id, unique_names
 from .mel import MelDefinition, fit_to_frames, log_mel
 from .pitch import f0_beside, read_f0
 
 TEXT_COLUMNS, COUNT_COLUMNS = ("utt_id", "feats", "wave", "f0", "problem"), ("num_samples", "num_frames")
-HUB_SPLITS = {"validation": "dev", "valid": "dev", "val": "dev", "eval": "dev", "dev": "dev", "test": "test"}
 
 
 @dataclass
@@ -125,12 +124,28 @@ class FolderBuilder(CorpusBuilder):
         return (listing := list_folder(Path(source))), listing.file_states()
 
 
+def _is_saved_dataset(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("dataset_dict.json", "state.json"))
+
+
+def _is_dataset(folder: Path) -> bool:
+    return _is_saved_dataset(folder) or (any(folder.rglob("*.parquet")) and not find_files(folder)[0])
+
+
+def _load_dataset(name: str) -> Any:
+    try:
+        return (datasets.load_from_disk if _is_saved_dataset(Path(name)) else datasets.load_dataset)(name)
+    except (OSError, ValueError, datasets.exceptions.DatasetGenerationError) as error:
+        what = "the dataset cannot be read" if Path(name).exists() else "no such folder, and no dataset from the Hub"
+        raise ValueError(f"{name}: {what} ({error.__cause__ or error})") from error
+
+
 class HubBuilder(CorpusBuilder):
-    """A Hugging Face dataset of audio: its id, a folder saved by `save_to_disk`, or the object."""
+    """A Hugging Face dataset of audio: its id, a folder of Parquet files or from `save_to_disk`, or the object."""
 
     def list_recordings(self, source: Any) -> tuple[Listing, object]:
         if isinstance(source, str | os.PathLike):
-            source = (datasets.load_from_disk if Path(source).is_dir() else datasets.load_dataset)(str(source))
+            source = _load_dataset(str(source))
         self.tables = {}
         for name, rows in (source if isinstance(source, dict) else {"train": source}).items():
             audio = [
@@ -144,15 +159,8 @@ class HubBuilder(CorpusBuilder):
             self.tables[str(name)] = rows.select_columns(audio[0]).with_format("arrow")
         places = [(name, row) for name, rows in self.tables.items() for row in range(len(rows))]
         ids = unique_names(f"{name}-{row:07d}" for name, row in places)
-        splits = [HUB_SPLITS.get(re.split("[._-]", name.lower())[0], "train") for name, _ in places]
-        dev = (
-            set()
-            if "dev" in splits
-            else dev_ids([one for one, split in zip(ids, splits, strict=True) if split == "train"])
-        )
-        rows = zip(ids, splits, places, strict=True)
-        listing = Listing([Recording(one, "dev" if one in dev else split, place) for one, split, place in rows])
-        return listing, [(name, rows._fingerprint) for name, rows in self.tables.items()]
+        splits = [SPLIT_OF_NAME.get(re.split("[._-]", name.lower())[0], "train") for name, _ in places]
+        return Listing(with_dev(ids, splits, places)), [(name, rows._fingerprint) for name, rows in self.tables.items()]
 
     def read(self, recording: Recording) -> np.ndarray:
         assert isinstance(recording.source, tuple)
@@ -165,7 +173,9 @@ class HubBuilder(CorpusBuilder):
             return resample(checked_wave(np.array(audio["array"], np.float32)), audio["sampling_rate"], rate)
         if audio.get("bytes"):
             return read_audio(io.BytesIO(audio["bytes"]), rate)
-        return read_audio(datasets.utils.file_utils.xopen(audio.get("path") or "", "rb"), rate)
+        if not audio.get("path"):
+            raise ValueError("its row holds no audio")
+        return read_audio(datasets.utils.file_utils.xopen(audio["path"], "rb"), rate)
 
 
 def load_corpus(
@@ -175,7 +185,7 @@ def load_corpus(
     builder: type[CorpusBuilder] = HubBuilder
     if isinstance(source, str | os.PathLike):
         folder = Path(source)
-        if folder.is_dir() and not any((folder / name).is_file() for name in ("dataset_dict.json", "state.json")):
+        if folder.is_dir() and not _is_dataset(folder):
             builder = OpencpopBuilder if find_segments(folder) else FolderBuilder
         elif not folder.is_dir() and (folder.exists() or not is_hub_id(str(source))):
             raise ValueError(

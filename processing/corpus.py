@@ -11,6 +11,7 @@ from .files import read_lines, unique_names
 from .pitch import f0_beside
 
 SPLITS = ("train", "dev", "test")
+SPLIT_OF_NAME = dict.fromkeys(("validation", "valid", "val", "eval", "dev"), "dev") | {"train": "train", "test": "test"}
 OPENCPOP_DEV_LINES = 106
 MAX_DEV_CLIPS = 16
 
@@ -43,6 +44,13 @@ def dev_ids(ids: Sequence[str]) -> set[str]:
     """One clip in 25, chosen by a hash of its id, so that neither order nor place matters."""
     count = min(MAX_DEV_CLIPS, max(1, len(ids) // 25), len(ids) - 1)
     return set(sorted(ids, key=lambda name: hashlib.sha256(name.encode()).digest())[:count])
+
+
+def with_dev(ids: Sequence[str], splits: Sequence[str], sources: Sequence[Path | tuple[str, int]]) -> list[Recording]:
+    """Where the corpus has no dev split, a few training clips become one."""
+    training = [one for one, split in zip(ids, splits, strict=True) if split == "train"]
+    dev, rows = set() if "dev" in splits else dev_ids(training), zip(ids, splits, sources, strict=True)
+    return [Recording(one, "dev" if one in dev else split, source) for one, split, source in rows]
 
 
 def find_segments(root: Path) -> Path | None:
@@ -90,8 +98,9 @@ def list_opencpop(segments: Path) -> Listing:
 def list_folder(folder: Path) -> Listing:
     paths, others = find_files(folder)
     ids = unique_names(path.relative_to(folder).with_suffix("").as_posix() for path in paths)
-    dev = dev_ids(ids)
+    tops = [path.relative_to(folder).parts[0].lower() for path in paths]
+    named = SPLIT_OF_NAME if "train" in tops else {}
     return Listing(
-        [Recording(name, "dev" if name in dev else "train", path) for name, path in zip(ids, paths, strict=True)],
+        with_dev(ids, [named.get(top, "train") for top in tops], paths),
         [f"{path.relative_to(folder)}: not a recording" for path in others if not path.name.endswith(".f0.npy")],
     )

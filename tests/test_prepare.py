@@ -115,6 +115,21 @@ def test_the_dev_split_is_small_and_stable():
     assert len(dev_ids([*names, "one more"]) & dev) >= 3 and dev_ids(["alone"]) == set()
 
 
+def test_folders_named_after_splits_keep_them(tmp_path):
+    for name in ("Train/a", "Train/b", "extra/c", "test/d"):
+        write_wav(tmp_path / f"{name}.wav")
+    found = ids(load_corpus(tmp_path)[0])
+    assert found["test"] == ["test_d"] and len(found["dev"]) == 1 and len(found["train"]) == 2
+    write_wav(tmp_path / "validation/e.wav")
+    assert ids(load_corpus(tmp_path)[0]) == {
+        "train": ["Train_a", "Train_b", "extra_c"],
+        "dev": ["validation_e"],
+        "test": ["test_d"],
+    }
+    shutil.rmtree(tmp_path / "Train")
+    assert set(load_corpus(tmp_path)[0]) == {"train", "dev"}
+
+
 def test_a_hugging_face_dataset_of_audio(tmp_path):
     def encoded(start):
         soundfile.write(file := io.BytesIO(), PHRASE[start : start + 16000], 48000, format="FLAC")
@@ -128,6 +143,15 @@ def test_a_hugging_face_dataset_of_audio(tmp_path):
     assert pwgan("prepare", tmp_path / "saved", "-o", tmp_path / "dump") == 0
     rows = [json.loads(line) for line in (tmp_path / "dump/dev/raw/metadata.jsonl").read_text().splitlines()]
     assert [row["num_frames"] for row in rows] == [63, 63]
+    (clone := tmp_path / "clone" / "data").mkdir(parents=True)
+    for name, rows in datasets.load_from_disk(tmp_path / "saved").items():
+        rows.with_format("arrow").to_parquet(clone / f"{name}-00000-of-00001.parquet")
+    assert pwgan("prepare", clone.parent, "-o", tmp_path / "cloned") == 0
+    assert snapshot(tmp_path / "cloned") == snapshot(tmp_path / "dump")
+    for file in (next(clone.iterdir()), next(tmp_path.glob("saved/train/*.arrow"))):
+        file.write_bytes(file.read_bytes()[:2000])
+        with pytest.raises(ValueError, match=f"{file.parent.parent.name}: the dataset cannot be read"):
+            load_corpus(file.parent.parent)
     arrays = datasets.Dataset.from_dict({"audio": [{"array": PHRASE[:6400].tolist(), "sampling_rate": 12000}]})
     assert load_corpus(arrays)[0]["train"][0]["num_frames"] == 101
 
