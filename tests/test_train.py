@@ -367,6 +367,16 @@ def test_a_real_sigterm_saves_first(recordings, tmp_path):
     assert checkpoints.read_header(last_checkpoint(tmp_path / "run"))["step"] == stopped_at
 
 
+def test_loader_processes_end_with_a_killed_trainer(recordings, tmp_path):
+    flags = [*NOISE, "--save-every", 2, "--num-workers", 1]
+    process = start("-m", "pwgan", "train", "--data", recordings, "-o", tmp_path / "run", *flags)
+    while not checkpoints.list_checkpoints(tmp_path / "run") and process.poll() is None:
+        time.sleep(0.1)
+    process.kill()
+    process.communicate(timeout=60)  # each child holds the output open
+    assert process.returncode == -signal.SIGKILL
+
+
 def test_accelerate_trains_pushes_and_the_cards_snippet_runs(hub, tmp_path):
     flags = [
         "--data",

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import itertools
+import multiprocessing
 import os
 import platform
 import signal
@@ -74,8 +75,15 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)
 
 
-def _own_session(_: int) -> None:
-    """Keep a terminal's Ctrl-C from killing a loader process before the trainer has saved."""
+def _start_worker(_: int) -> None:
+    """A loader process ends with the trainer alone: not at Ctrl-C, before it has saved, nor long after its death."""
+
+    def follow_trainer() -> None:  # torch watches the direct parent, which is the fork server
+        if trainer := multiprocessing.parent_process():
+            trainer.join()
+            os._exit(1)
+
+    threading.Thread(target=follow_trainer, daemon=True).start()
     if hasattr(os, "setsid"):
         os.setsid()
 
@@ -89,7 +97,7 @@ def crop_loader(state: State, data: TrainingData) -> tuple[CropSampler, Iterator
     first = state.step * config.gradient_accumulation * accelerator.num_processes + accelerator.process_index
     indices = range(first, 1 << 62, accelerator.num_processes)
     loader: Any = DataLoader(
-        sampler, None, sampler=indices, num_workers=config.num_workers, worker_init_fn=_own_session
+        sampler, None, sampler=indices, num_workers=config.num_workers, worker_init_fn=_start_worker
     )
     return sampler, iter(loader)
 
