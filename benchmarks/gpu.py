@@ -64,6 +64,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-o", "--output", type=Path, help="also write the rows as JSON")
     output, rows = parser.parse_args().output, []
+    if not torch.cuda.is_available():
+        parser.error("torch finds no GPU")
     print(torch.cuda.get_device_name(), "torch", torch.__version__)
     for job in (synthesis, training):
         torch.backends.cudnn.benchmark = job is training  # as the peer's trainer and decoder set it

@@ -10,6 +10,7 @@ from .configuration_hifigan import HiFiGanConfig
 from .generator_vocoder import Generator
 from .layers import Conv, Upsample, init_convolutions
 from .timeline import Timeline
+from .toom_cook import frames_in_groups
 
 
 class HiFiGanBlock(nn.Module):
@@ -48,7 +49,7 @@ class HiFiGanGenerator(Generator):
             shapes = zip(config.resblock_kernel_sizes, config.resblock_dilations, strict=True)
             self.blocks.extend(HiFiGanBlock(config, width, *shape) for shape in shapes)
         self.output_conv = Conv(width, 1, config.kernel_size, bias=config.bias)
-        self.tile_frames = 45 * max(1, round(32768 / (45 * config.hop_length)))  # whole groups of Toom-Cook's
+        self.tile_frames = frames_in_groups(32768 / config.hop_length, 45)
         init_convolutions(self, std=0.01)
 
     def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:

@@ -9,6 +9,7 @@ from .generator_vocoder import Generator
 from .layers import Conv, Upsample, init_convolutions
 from .pqmf import join_bands
 from .timeline import Timeline
+from .toom_cook import frames_in_groups
 
 
 class MelGanUnit(nn.Module):
@@ -41,7 +42,7 @@ class MelGanGenerator(Generator):
                 MelGanUnit(config, width, config.stack_kernel_size**unit) for unit in range(config.stacks)
             )
         self.output_conv = Conv(width, config.subbands, taps, "reflect", bias=config.bias)
-        self.tile_frames = 81 * max(1, round(65536 / (81 * config.hop_length)))  # whole groups of Toom-Cook's
+        self.tile_frames = frames_in_groups(65536 / config.hop_length, 81)
         init_convolutions(self, std=0.02)
 
     def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:

@@ -35,6 +35,7 @@ class Generator(nn.Module):
         self._init_module(config)
         self._graphs = ClipGraphs()
         self._lags: dict[tuple[Any, ...], int] = {}
+        _reuse_freed_memory()
 
     def _init_module(self, config: VocoderConfig) -> None:
         super().__init__()
@@ -99,7 +100,9 @@ class Generator(nn.Module):
         def checked() -> Iterator[tuple[Tensor, Tensor]]:
             for chunk in chunks:
                 mel, f0 = chunk if isinstance(chunk, tuple) else (chunk, None)
-                mel = self._checked_mel(self._as_tensor(mel)[None], True)
+                if (mel := self._as_tensor(mel)).shape[1:] != (bins := self.config.num_mel_bins,):
+                    raise ValueError(f"a chunk must be [frames, {bins}], not {list(mel.shape)}")
+                mel = self._checked_mel(mel[None], True)
                 f0 = self._checked_f0(None if f0 is None else self._as_tensor(f0)[None], mel)
                 yield mel, mel.new_zeros(mel.shape[:2]) if f0 is None else f0  # every step must carry the same state
 
@@ -259,6 +262,14 @@ class Generator(nn.Module):
             wave = self._render_clips(clip, clip_f0, None if noise is None else noise[row, None, : frames * hop], seed)
             rows.append(wave if frames == mel.shape[1] else F.pad(wave, (0, (mel.shape[1] - frames) * hop)))
         return rows[0] if len(rows) == 1 else torch.cat(rows)
+
+
+def _reuse_freed_memory() -> None:
+    """Faulting each tile's memory in anew costs a tenth of the time.
+
+    glibc keeps up to twice the largest block that was ever freed, if that was under 32 MiB; see mallopt(3).
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def _filler(values: Tensor, frames: int) -> Tensor:

@@ -31,6 +31,11 @@ def saves_time(x: Tensor, kernel: Tensor, dilation: int, padding: int) -> bool:
     return steps >= max(MIN_STEPS, 4 * spare)
 
 
+def frames_in_groups(frames: float, group: int) -> int:
+    """About that many frames, in whole groups, so that no layer computes outputs that it drops."""
+    return group * max(1, round(frames / group))
+
+
 def saves_time_in_a_graph(kernel: Tensor) -> bool:
     return kernel.dim() == 4 and int(kernel.shape[3]) in TAPS and min(map(int, kernel.shape[:2])) >= MIN_WIDTH
 

@@ -310,6 +310,11 @@ def test_a_stream_goes_on_when_the_model_starts_training():
     assert decibels(torch.cat([first, *pieces]), expected) < -80
 
 
+def test_a_chunk_with_a_batch_axis_is_named_as_it_was_given():
+    with pytest.raises(ValueError, match=r"\[frames, 80\], not \[1, 9, 80\]"):
+        list(tiny("noise").stream([sung(9)[0][None]]))
+
+
 def test_a_latent_is_never_cut_short():
     model = tiny("style_melgan", noise_channels=200)
     assert model(sung(2)[0], noise=torch.ones(200, 1)).shape == (256,)

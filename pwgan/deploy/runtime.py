@@ -101,10 +101,11 @@ class OnnxVocoder:
 
     def _checked(self, mel: np.ndarray, f0: np.ndarray | None, noise: np.ndarray | None) -> Chunk:
         mel = np.asarray(mel)
-        bins, samples = self.definition.num_mel_bins, len(mel) * self.definition.hop_length
-        if mel.ndim != 2 or mel.shape[1] != bins or not np.isfinite(mel.sum(dtype=np.float64)):
-            raise ValueError(f"the mel must be finite and [frames, {bins}]; its shape is {list(mel.shape)}")
-        for name, values, size in (("f0", f0, len(mel)), ("noise", noise, samples)):
+        if mel.ndim != 2 or mel.shape[1] != self.definition.num_mel_bins:
+            raise ValueError(f"the mel must be [frames, {self.definition.num_mel_bins}], not {list(mel.shape)}")
+        if not np.isfinite(mel.sum(dtype=np.float64)):
+            raise ValueError("the mel holds NaN or infinity")
+        for name, values, size in (("f0", f0, len(mel)), ("noise", noise, len(mel) * self.definition.hop_length)):
             if values is not None and np.shape(values) != (size,):
                 raise ValueError(f"{name} needs {size} values, not the shape {list(np.shape(values))}")
         if noise is not None and not np.isfinite(noise).all():
