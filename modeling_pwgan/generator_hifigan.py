@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from .configuration_hifigan import HiFiGanConfig
 from .generator_vocoder import Generator
 from .layers import Conv, Upsample, init_convolutions
-from .timeline import Timeline
+from .timeline import Timeline, add_parts
 from .toom_cook import frames_in_groups
 
 
@@ -25,16 +25,13 @@ class HiFiGanBlock(nn.Module):
         units: Any = itertools.zip_longest(self.convs1, self.convs2)
         for conv, second in units:
             if timeline.is_whole:
-                y = conv(F.leaky_relu(x, self.slope), timeline)
+                y, residual = conv(F.leaky_relu(x, self.slope), timeline), [x]
             else:  # one past serves the convolution and the residual, which the second one makes later still
-                (left, right), wide = conv.reach, timeline.pad(x, *conv.reach)
-                late = second.reach[1] if second else 0  # never more than `left`
-                y, x = (
-                    conv.unpadded(F.leaky_relu(wide, self.slope), timeline),
-                    wide[:, left - late : -right - late or None],
-                )
-            x = (second(F.leaky_relu_(y, self.slope), timeline) if second else y).add_(x)
-        return x
+                late = second.reach[1] if second else 0  # never more than the first one's reach
+                y, residual = timeline.activated(x, self.slope, conv.reach, conv.edge, late)
+                y = conv.unpadded(y, timeline)
+            x = add_parts(second(F.leaky_relu_(y, self.slope), timeline) if second else y, residual)
+        return x if self.convs1 else x.clone()  # the caller sums the blocks in place
 
 
 class HiFiGanGenerator(Generator):
@@ -55,12 +52,13 @@ class HiFiGanGenerator(Generator):
     def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:
         x, count = self.input_conv(self.normalize(mel), timeline), len(self.config.resblock_kernel_sizes)
         for stage, upsample in enumerate(self.upsamples):
-            x = upsample(F.leaky_relu(x, self.config.negative_slope), timeline)
+            x = upsample(F.leaky_relu_(x, self.config.negative_slope), timeline)
             start, branches = timeline.lag, []
             for block in range(stage * count, (stage + 1) * count):
                 timeline.lag = start
                 branches.append((self.blocks[block](x, timeline), timeline.lag))
-            timeline.lag = max(lag for _, lag in branches)
-            first, *others = (timeline.align(*branch) for branch in branches)
-            x = sum(others, first) / count
-        return self.output_conv(F.leaky_relu(x, 0.01), timeline)[..., 0].float().tanh()
+            *others, (x, timeline.lag) = sorted(branches, key=lambda branch: branch[1])
+            for branch in others:
+                x = add_parts(x, timeline.aligned_parts(*branch))
+            x = x.div_(count)
+        return self.output_conv(F.leaky_relu_(x, 0.01), timeline)[..., 0].float().tanh()

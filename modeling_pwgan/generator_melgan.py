@@ -1,5 +1,7 @@
 """Multi-band MelGAN's generator (Yang et al., 2021). With one band it is MelGAN's."""
 
+import functools
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -8,7 +10,7 @@ from .convolution import add_projection, convolve
 from .generator_vocoder import Generator
 from .layers import Conv, Upsample, init_convolutions
 from .pqmf import join_bands
-from .timeline import Timeline
+from .timeline import Timeline, add_parts
 from .toom_cook import frames_in_groups
 
 
@@ -20,12 +22,12 @@ class MelGanUnit(nn.Module):
         self.out, self.shortcut = Conv(width, width, 1, bias=config.bias), Conv(width, width, 1, bias=config.bias)
 
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
-        wide, x = timeline.around(x, *self.conv.reach, self.conv.edge)
-        y = self.conv.unpadded(F.leaky_relu(wide, self.slope), timeline)
+        wide, residual = timeline.activated(x, self.slope, self.conv.reach, self.conv.edge)
+        y = F.leaky_relu_(self.conv.unpadded(wide, timeline), self.slope)
         first, second = self.out.bias, self.shortcut.bias
         bias = timeline.once(self, lambda: None if first is None or second is None else first + second)
-        x = convolve(x, self.shortcut.kernel(timeline), bias)
-        return add_projection(x, F.leaky_relu_(y, self.slope), self.out.kernel(timeline))
+        add_shortcut = functools.partial(add_projection, matrix=self.shortcut.kernel(timeline))
+        return add_parts(convolve(y, self.out.kernel(timeline), bias), residual, add_shortcut)
 
 
 class MelGanGenerator(Generator):
@@ -48,9 +50,9 @@ class MelGanGenerator(Generator):
     def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:
         config, x = self.config, self.input_conv(self.normalize(mel), timeline)
         for stage, upsample in enumerate(self.upsamples):
-            x = upsample(F.leaky_relu(x, config.negative_slope), timeline)
+            x = upsample(F.leaky_relu_(x, config.negative_slope), timeline)
             for unit in range(stage * config.stacks, (stage + 1) * config.stacks):
                 x = self.units[unit](x, timeline)
-        bands = self.output_conv(F.leaky_relu(x, config.negative_slope), timeline).float()
+        bands = self.output_conv(F.leaky_relu_(x, config.negative_slope), timeline).float()
         bands = timeline.extras["subbands"] = bands.tanh() if config.use_final_nonlinear_activation else bands
         return bands[..., 0] if config.subbands == 1 else join_bands(bands, config.pqmf, timeline).float()

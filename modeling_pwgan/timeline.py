@@ -19,6 +19,7 @@ from .convolution import convolve
 WORTH_FREEING = 1 << 16  # values
 
 type Edge = Literal["zeros", "replicate", "reflect"]
+type Parts = list[Tensor]  # consecutive stretches of a signal, which a large tile spares itself from joining
 
 
 def _source_positions(positions: Tensor, length: int | Tensor, edge: Edge) -> Tensor:
@@ -27,6 +28,29 @@ def _source_positions(positions: Tensor, length: int | Tensor, edge: Edge) -> Te
     if edge == "reflect":
         positions = last - (last - positions.abs()).abs()
     return last - (last - positions.clamp(min=0)).clamp(min=0)
+
+
+def _stand_ins(wide: Tensor, start: int, end: Any, first: Any, length: Any, edge: Edge) -> Tensor:
+    """What stands in for those steps of `wide`, which starts at the clip's position `first`."""
+    index = _source_positions(torch.arange(start, end, device=wide.device) + first, length, edge) - first
+    return wide.index_select(1, _source_positions(index, wide.shape[1], "replicate"))
+
+
+def _write_edges(wide: Tensor, first: int, length: int, edge: Edge) -> Tensor:
+    """Overwrite the steps that lie outside the clip."""
+    for start, end in ((0, min(-first, wide.shape[1])), (max(0, length - first), wide.shape[1])):
+        if start < end:
+            wide[:, start:end] = 0 if edge == "zeros" else _stand_ins(wide, start, end, first, length, edge)
+    return wide
+
+
+def add_parts(y: Tensor, parts: Parts, add: Callable[[Tensor, Tensor], Tensor] = Tensor.add_) -> Tensor:
+    """Add each part to its own steps of `y`, in place."""
+    if len(parts) == 1:
+        return add(y, parts[0])
+    for steps, part in zip(y.split([part.shape[1] for part in parts], 1), parts, strict=True):
+        add(steps, part)
+    return y
 
 
 def run_loop(step: Callable[..., Tensor], value: Tensor, *series: Tensor) -> Tensor:
@@ -75,6 +99,13 @@ class Timeline:
         lag, wide = self.lag, self.pad(x, left, right, edge)
         return wide, x if self.lag == lag else wide[:, left:-right]
 
+    def activated(
+        self, x: Tensor, slope: float, reach: tuple[int, int], edge: Edge, late: int = 0
+    ) -> tuple[Tensor, Parts]:
+        """As `around`, with a leaky ReLU on the padded signal. A later layer holds `x` back `late` more steps."""
+        (left, right), lag, wide = reach, self.lag, self.pad(x, *reach, edge)
+        return F.leaky_relu(wide, slope), [x if self.lag == lag else wide[:, left - late : -right - late]]
+
     def convolve(self, wide: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, groups: int = 1) -> Tensor:
         """The convolution of `pad`'s result. `kernel` is the same tensor in every tile."""
         return convolve(wide, kernel, bias, dilation, groups, self.once)
@@ -86,6 +117,9 @@ class Timeline:
     def align(self, x: Tensor, lag: int) -> Tensor:
         """Hold back `x`, which was computed at `lag`, until it lines up with the current signal."""
         return x
+
+    def aligned_parts(self, x: Tensor, lag: int) -> Parts:
+        return [self.align(x, lag)]
 
     def with_past(self, x: Tensor, steps: int) -> Tensor:
         """`x` after that many steps from earlier chunks. A whole clip has none."""
@@ -130,6 +164,7 @@ class Stream(Timeline):
         """Start a chunk at frame `position`. Frames from `clip_frames` on are filler that flushes the layers."""
         self.frames, self.position, self.clip_frames = int(frames), position, clip_frames
         self.lag, self._previous, self.state = 0, iter(self.state), []
+        self._knows_ends = isinstance(position, int) and isinstance(clip_frames, int)  # not so in a graph
         self.looked_back = 0  # samples, summed over all layers: no output depends on an earlier input than that
         self._room: dict[int, tuple[Tensor, Tensor]] = {}  # by rate: the clip's steps up to each step, and from it
 
@@ -165,28 +200,42 @@ class Stream(Timeline):
         inside = torch.minimum(before - late, after + late).clamp(0.0, 1.0)[:, None]
         return x * (inside if inside.dtype == x.dtype else inside.to(x.dtype))  # ONNX Runtime trips on an idle cast
 
-    def pad(self, x: Tensor, left: int, right: int, edge: Edge = "zeros") -> Tensor:
-        (first, length), rate = self.span(x, left + right), self._rate(x)
-        interior = self.is_interior(x, left + right, 0)
-        # Where the clip's ends are known here, only the steps past them are written, in the copy that this makes.
-        in_place = left + right > 0 and isinstance(first, int) and isinstance(length, int)
-        silence = edge == "zeros" and not (interior or in_place)
-        wide = self.with_past(self._silenced(x) if silence else x, left + right)
+    def _reach(self, x: Tensor, left: int, right: int) -> tuple[Any, Any]:
+        """Account for a layer that reads that far around `x`; returns the `span` of all that it reads."""
+        span, rate = self.span(x, left + right), self._rate(x)
         self.lag += right * self.hop // rate
         self.looked_back += left * self.hop // rate
-        if silence or interior:
-            return wide
+        return span
 
-        def stand_ins(start: int, end: int) -> Tensor:
-            index = _source_positions(torch.arange(start, end, device=x.device) + first, length, edge) - first
-            return wide.index_select(1, _source_positions(index, wide.shape[1], "replicate"))
+    def pad(self, x: Tensor, left: int, right: int, edge: Edge = "zeros") -> Tensor:
+        if left + right > 0 and self._knows_ends:
+            return _write_edges(self.with_past(x, left + right), *self._reach(x, left, right), edge)
+        plain = edge == "zeros" or self.is_interior(x, left + right, 0)
+        wide = self.with_past(self._silenced(x) if edge == "zeros" else x, left + right)
+        span = self._reach(x, left, right)
+        return wide if plain else _stand_ins(wide, 0, wide.shape[1], *span, edge)
 
-        if not in_place:
-            return stand_ins(0, wide.shape[1])
-        for start, end in ((0, min(-first, wide.shape[1])), (max(0, length - first), wide.shape[1])):
-            if start < end:
-                wide[:, start:end] = 0 if edge == "zeros" else stand_ins(start, end)
-        return wide
+    def _past_apart(self, x: Tensor, steps: int) -> Tensor | None:
+        """What `with_past` would put ahead of `x`. None, and no change of state, where the copy is cheap or needed."""
+        if not (self._knows_ends and 0 < steps <= x.shape[1] and x.numel() > WORTH_FREEING) or x.requires_grad:
+            return None
+        past = next(self._previous, None)
+        self.state.append(x[:, -steps:].clone())
+        return torch.zeros_like(self.state[-1]) if past is None else past
+
+    def activated(
+        self, x: Tensor, slope: float, reach: tuple[int, int], edge: Edge, late: int = 0
+    ) -> tuple[Tensor, Parts]:
+        if (past := self._past_apart(x, steps := sum(reach))) is None:
+            return super().activated(x, slope, reach, edge, late)
+        wide, delay = x.new_empty(len(x), steps + x.shape[1], x.shape[2]), reach[1] + late
+        torch.ops.aten.leaky_relu.out(past, slope, out=wide[:, :steps])
+        torch.ops.aten.leaky_relu.out(x, slope, out=wide[:, steps:])
+        return _write_edges(wide, *self._reach(x, *reach), edge), [past[:, steps - delay :], x[:, : -delay or None]]
+
+    def aligned_parts(self, x: Tensor, lag: int) -> Parts:
+        past = self._past_apart(x, steps := (self.lag - lag) * self._rate(x) // self.hop)
+        return super().aligned_parts(x, lag) if past is None else [past, x[:, :-steps]]
 
     def delay_of(self, samples: int) -> int:
         return samples
