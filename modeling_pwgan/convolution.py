@@ -29,6 +29,10 @@ def _as_signal(image: Tensor) -> Tensor:
     return image.permute(0, 2, 3, 1).squeeze(1)
 
 
+def _taps_first(depthwise: Tensor) -> Tensor:
+    return depthwise.permute(1, 3, 2, 0).contiguous()
+
+
 def _cast_for(x: Tensor, kernel: Tensor) -> Tensor:
     return x if x.dtype == kernel.dtype or torch.is_autocast_enabled(x.device.type) else x.to(kernel.dtype)
 
@@ -101,7 +105,8 @@ def convolve(
         rows = x.shape[0] * x.shape[1]
         if rows < 2 * ONEDNN_MIN_ROWS and groups == x.shape[2] == len(kernel) > 1 and bias is not None:  # depthwise
             by_tap = x.unfold(1, x.shape[1] - (kernel.shape[3] - 1) * dilation, dilation).mT
-            return (by_tap * kernel.permute(1, 3, 2, 0).contiguous()).sum(1).add_(bias)
+            taps = once(kernel, lambda: _taps_first(kernel)) if once else _taps_first(kernel)
+            return (by_tap * taps).sum(1).add_(bias)
         if rows >= ONEDNN_MIN_ROWS and (kernel.dim() == 4 or rows * kernel.numel() >= ONEDNN_MIN_PRODUCTS):
             run = _OneDnnWithGradients.apply if torch.is_grad_enabled() else _onednn
             return run(x, kernel[:, :, None, None] if kernel.dim() == 2 else kernel, bias, dilation, groups)

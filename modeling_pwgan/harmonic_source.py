@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .configuration_pwgan import PWGanConfig
 from .convolution import convolve
-from .layers import ConvNeXtBlock, Dense
+from .layers import ConvNeXtBlock, Dense, full_precision
 from .phase_network import PhaseNetwork, PhaseSteps
 from .phase_tracking import track
 from .spectral import Spectral
@@ -122,12 +122,12 @@ class HarmonicSource(nn.Module):
         both = self.spectral.stft(torch.cat([pulses, timeline.align(noise, start)]), timeline)
         excitation, lag = both.reshape(2, mel.shape[0], -1, 2, self.spectral.bins), timeline.lag
         mel, f0 = timeline.align(mel, start), timeline.align(f0, start).clamp_min(1)
-        with _full_precision(mel):
+        with full_precision(mel):
             comb = (self._log_mel(excitation[0]) / LN10).clamp_min(-3) + 0.7
         controls = self.network(torch.cat([describe(mel), comb, (f0 / 250).log() / math.log(2)], 2), timeline)
         gain, angle, breath_gain, detail, trust = controls.split(self.outputs, 2)
         mel, voiced, breath = (timeline.align(x, lag) for x in (mel, excitation[0], excitation[1]))
-        with _full_precision(mel):
+        with full_precision(mel):
             envelope = self._to_bins(mel * LN10) + self.spectral.constants(mel.device).roll_off
         gain, (real, imaginary) = (envelope + gain.clamp(max=8)).exp(), voiced.unbind(2)
         cos, sin = gain * angle.cos(), gain * angle.sin()
@@ -141,7 +141,7 @@ class HarmonicSource(nn.Module):
         self, spectrum: Tensor, aim: Tensor, timeline: Timeline, after_first: Callable[[Tensor], Tensor] | None = None
     ) -> Tensor:
         """Scale each band to the aim, listen to the result, and repeat, with momentum."""
-        with _full_precision(aim):
+        with full_precision(aim):
             coefficients, mels = timeline.once(self, self._coefficients), self.spectral.num_mel_bins
             lag_of_pass = timeline.delay_of(self.spectral.round_trip_frames)
             past = lag_of_pass * (len(coefficients) - 1)
@@ -181,10 +181,6 @@ class HarmonicSource(nn.Module):
         return self._match(
             spectrum, aim, timeline, lambda draft: track(steps, draft, f0, lead, self.spectral, timeline, self.fused)
         )
-
-
-def _full_precision(like: Tensor) -> torch.autocast:
-    return torch.autocast(like.device.type, enabled=False)
 
 
 def level_of(mel: Tensor, timeline: Timeline) -> Tensor:

@@ -1,5 +1,6 @@
 """Time-major layers that the generators share. Signals are [batch, steps, channels]."""
 
+import contextlib
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from torch import Tensor, nn
 
 from .convolution import as_kernel, convolve, convolve_padded, is_lighter_than
 from .timeline import Edge, Timeline
+
+ONEDNN_MIN_VALUES = 1 << 13
 
 
 def reach(taps: int, dilation: int, causal: bool) -> tuple[int, int]:
@@ -20,9 +23,18 @@ def repeat_steps(x: Tensor, times: int) -> Tensor:
     return x if times == 1 else x[:, :, None].expand(-1, -1, times, -1).flatten(1, 2)
 
 
+def full_precision(like: Tensor) -> contextlib.AbstractContextManager[Any]:
+    device = like.device.type
+    return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else contextlib.nullcontext()
+
+
 def gelu(x: Tensor) -> Tensor:
     """May overwrite `x`."""
-    return F.gelu(x) if x.requires_grad or torch.jit.is_tracing() else torch.ops.aten.gelu_.default(x)
+    if x.requires_grad or torch.jit.is_tracing():
+        return F.gelu(x)
+    # torch hands contiguous tensors to oneDNN, whose set-up takes longer than a few frames do.
+    torch.ops.aten.gelu_.default(x.mT if x.numel() < ONEDNN_MIN_VALUES else x)
+    return x
 
 
 class Dense(nn.Linear):

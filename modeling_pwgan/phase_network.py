@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from .configuration_pwgan import PWGanConfig
 from .convolution import convolve, convolve_image
-from .layers import Dense
+from .layers import Dense, full_precision, gelu
 from .spectral import Spectral
 from .timeline import Timeline
 
@@ -70,7 +70,7 @@ class PhaseNetwork(nn.Module):
     def _describe(self, mel: Tensor, timeline: Timeline) -> tuple[Tensor, Tensor]:
         """Both guesses as natural logs of magnitude, relative to their surroundings; and the smooth one as it is."""
         power, lag = self.spectral.power, timeline.lag
-        with torch.autocast(mel.device.type, enabled=False):
+        with full_precision(mel):
             energy = (mel * (power * math.log(10))).exp()
             smooth, sharp = convolve(energy, _to_bins(self.spectral, self.bins, mel.device)).split(self.bins, 2)
         guesses = (torch.stack([smooth, torch.maximum(sharp, smooth * 0.03**power)], 3) + 1e-20).log() / power
@@ -93,7 +93,7 @@ class PhaseNetwork(nn.Module):
         shape = x.shape[0], -1, self.bins, int(x.shape[3])
         for conv, mix in zip(self.convs, self.mixes, strict=True):
             y, x = conv(x, timeline)
-            x = x + mix(F.gelu(y).flatten(1, 2)).reshape(shape)
+            x = x + mix(gelu(y).flatten(1, 2)).reshape(shape)
         outputs = self.last(x.flatten(1, 2)).float().reshape(x.shape[0], -1, self.bins, 7).transpose(2, 3)
         cos, sin, certainty, gain = outputs.contiguous().split([2, 2, 2, 1], 2)
         return PhaseSteps(

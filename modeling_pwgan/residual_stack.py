@@ -15,7 +15,7 @@ from .convolution import add_projection, as_kernel, convolve, convolve_each
 from .gpu import kernels_for
 from .gradients import first_order
 from .graph_stream import GraphStream
-from .layers import Dense, init_xavier, reach
+from .layers import Dense, full_precision, init_xavier, reach
 from .timeline import Timeline
 from .toom_cook import saves_time_in_a_graph
 
@@ -169,7 +169,7 @@ class ResidualStack(nn.Module):
         lag, conditioning = timeline.lag, self.upsampler(mel, timeline)
         skips = self.skips(timeline.align(signal, lag), conditioning, timeline)
         # Rounding these sums to 16 bits would put a floor of noise under the quiet bands.
-        with torch.autocast(skips.device.type, enabled=False):
+        with full_precision(skips):
             x = skips if self.skip.bias is None else skips + self.by_layer(self.skip.bias).float().sum(0)
             x = x * len(self.dilations) ** -0.5
             for layer in (self.hidden, self.last):
