@@ -51,6 +51,23 @@ def test_a_clip_is_the_same_whole_tiled_batched_and_streamed(name, default_model
     assert not batch[0, len(expected) :].any()
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("melgan", {}),
+        ("hifigan", {}),
+        ("hifigan", {"use_additional_convs": False, "resblock_kernel_sizes": [7, 1, 3]}),
+        ("hifigan", {"resblock_dilations": [[], [1, 2], []]}),
+    ],
+)
+def test_tiles_that_stay_apart_from_their_past_give_the_same_clip(name, options, monkeypatch):
+    monkeypatch.setattr("modeling_pwgan.timeline.WORTH_FREEING", 0)
+    model, (mel, f0) = tiny(name, **options), sung(130)
+    expected, model.tile_frames = in_one_pass(model, mel, f0), 40
+    assert decibels(model(mel), expected) < -100
+    assert decibels(torch.cat(list(model.stream(mel.split([1, 60, 5, 61, 3])))), expected) < -100
+
+
 @pytest.mark.parametrize("name", ["noise", "tracked"])
 def test_a_stream_keeps_its_latency_with_a_reused_buffer_and_f0_in_some_chunks(name):
     model, (mel, f0), buffer, pieces = tiny(name), sung(120), torch.empty(2, 80), []
