@@ -64,6 +64,16 @@ def test_a_wrong_kernel_gives_way_to_the_plain_path(monkeypatch):
         assert torch.equal(model(mel, seed=0), plain)
 
 
+def test_the_widest_kernels_render_but_do_not_train_by_default(monkeypatch):
+    from modeling_pwgan import gpu
+
+    monkeypatch.setattr(gpu, "_suits_triton", lambda device: True)
+    model, mel = tiny("noise", **SHAPES[4]).to(DEVICE).use_gpu_kernels(False), sung(2)[0]
+    plain = {training: model.train(training)(mel, seed=0) for training in (False, True)}
+    model.stack.fused = None
+    assert [torch.equal(model.train(training)(mel, seed=0), plain[training]) for training in plain] == [False, True]
+
+
 def test_fused_tracking_matches_whole_and_streamed():
     model, (mel, f0) = tiny("tracked").to(DEVICE), sung(24)
     model.source.fused, model.cuda_graphs = False, False
