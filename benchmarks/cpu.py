@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import json
 import os
 import re
@@ -215,16 +216,20 @@ def over_lengths(works, lengths, budget, bounded, runs):
             yield {"audio_seconds": seconds} | results
 
 
-def measure(bench, only, lengths, budget, runs):
+def measure_clips(bench, args):
     for group in (bench.features, bench.generators, bench.streaming, bench.commands):
         for work, interface, against, mine, theirs in group():
-            if re.search(only, f"{work} {interface}"):
-                allowed = budget * 20 if interface == "command" else budget  # start-up does not grow with the clip
+            if re.search(args.only, f"{work} {interface}"):
+                allowed = args.budget * (20 if interface == "command" else 1)  # start-up does not grow with the clip
                 works = {"ours": mine} | ({"peer": theirs} if theirs else {})
-                for row in over_lengths(works, lengths, allowed, () if work == "style_melgan" else ["ours"], runs):
+                bounded = () if work == "style_melgan" else ["ours"]
+                for row in over_lengths(works, args.seconds, allowed, bounded, args.runs):
                     yield {"work": work, "interface": interface, "against": against} | row
+
+
+def measure_fixed(bench, args):
     for work, interface, against, seconds, make in bench.once():
-        if re.search(only, f"{work} {interface}"):
+        if re.search(args.only, f"{work} {interface}"):
             yield {"work": work, "interface": interface, "against": against, "audio_seconds": seconds} | race(
                 make(), warm=True
             )
@@ -247,10 +252,11 @@ def main():
     (args.output / "exports").mkdir(parents=True, exist_ok=True)
     stored = args.output / "cpu.json"
     rows = json.loads(stored.read_text()) if stored.exists() else {}
-    for threads in args.threads:
+    # Training comes last, since it changes the allocator for the rest of the process.
+    for measure, threads in itertools.product((measure_clips, measure_fixed), args.threads):
         torch.set_num_threads(threads)
         with threadpoolctl.threadpool_limits(threads):
-            for row in measure(Bench(args.output, threads), args.only, args.seconds, args.budget, args.runs):
+            for row in measure(Bench(args.output, threads), args):
                 key = "{work}, {interface}, against {against}, {audio_seconds} s, {} threads".format(threads, **row)
                 rows[key], mine, theirs = row | {"threads": threads}, row.get("ours"), row.get("peer")
                 stored.write_text(json.dumps(rows, indent=1))
