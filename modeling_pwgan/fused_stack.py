@@ -16,7 +16,7 @@ from .residual_stack import ResidualStack
 from .timeline import Timeline
 
 BAND, MAX_CHANNELS = 16, 128
-MAX_TRUSTED_BACKWARD_CHANNELS = 64  # at 128, an H100 passed the probe in some processes and failed it in another
+MAX_TRUSTED_BACKWARD_CHANNELS = 64  # at 128, an H100 passed the probe in some processes but fell back in another
 TILE = 64  # samples of one program
 # With 8 warps, 128 channels came out wrong on an H100. Triton 3.10 fuses a multiply and an add only when asked.
 OPTIONS: dict[str, Any] = {"num_warps": 4, "enable_fp_fusion": True}
