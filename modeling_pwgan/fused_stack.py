@@ -11,7 +11,7 @@ from . import triton_kernels as kernels
 from .conditioning import Conditioning
 from .fused_probe import matches
 from .gradients import first_order
-from .layers import reach
+from .layers import full_precision, reach
 from .residual_stack import ResidualStack
 from .timeline import Timeline
 
@@ -84,7 +84,7 @@ def run_layers(stack: ResidualStack, signal: Tensor, conditioning: Conditioning,
         signal, basis = timeline.with_past(signal, left + right), timeline.with_past(basis, left + right)
         timeline.lag += right
     bounds = torch.arange(2, device=signal.device) * length - first
-    with torch.autocast(signal.device.type, enabled=False):
+    with full_precision(signal):
         aux, conv_bias, *weights = timeline.once((stack, "fused"), lambda: _weights(stack))
         x = _fit(stack.first(signal), weights[0].shape[2])
         cond = features.to(aux.dtype)[None] @ aux[:, None]

@@ -61,4 +61,4 @@ class HiFiGanGenerator(Generator):
             for branch in others:
                 x = add_parts(x, timeline.aligned_parts(*branch))
             x = x.div_(count)
-        return self.output_conv(F.leaky_relu_(x, 0.01), timeline)[..., 0].float().tanh()
+        return self.output_conv(F.leaky_relu_(x, 0.01), timeline).flatten(1).float().tanh()

@@ -55,4 +55,4 @@ class MelGanGenerator(Generator):
                 x = self.units[unit](x, timeline)
         bands = self.output_conv(F.leaky_relu_(x, config.negative_slope), timeline).float()
         bands = timeline.extras["subbands"] = bands.tanh() if config.use_final_nonlinear_activation else bands
-        return bands[..., 0] if config.subbands == 1 else join_bands(bands, config.pqmf, timeline).float()
+        return bands.flatten(1) if config.subbands == 1 else join_bands(bands, config.pqmf, timeline).float()

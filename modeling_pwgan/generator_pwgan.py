@@ -37,7 +37,7 @@ class PWGanGenerator(Generator):
         noise = noise[..., None]
         if not self.uses_f0:
             assert self.stack is not None
-            return self.stack(noise, self.normalize(mel), timeline)[..., 0]
+            return self.stack(noise, self.normalize(mel), timeline).flatten(1)
         lead, tracks = None, self.config.phase_bins > 0
         if f0 is None or timeline.f0_has_gaps or (tracks and not timeline.f0_is_own):
             pitch = own = self.pitch_head(mel * self.to_log10, timeline)
@@ -50,8 +50,8 @@ class PWGanGenerator(Generator):
             pitch = f0[..., None]
         lag, draft = timeline.lag, self.source(mel * self.to_log10, pitch, lead, noise, timeline)
         if self.stack is None:
-            return draft[..., 0]
-        return self._corrected(draft, timeline.align(mel, lag), timeline.align(noise, lag), timeline)[..., 0]
+            return draft.flatten(1)
+        return self._corrected(draft, timeline.align(mel, lag), timeline.align(noise, lag), timeline).flatten(1)
 
     def _corrected(self, draft: Tensor, mel: Tensor, noise: Tensor, timeline: Timeline) -> Tensor:
         """The stack works at each frame's own level, so that quiet passages stay quiet."""

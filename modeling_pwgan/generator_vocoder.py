@@ -99,7 +99,7 @@ class Generator(nn.Module):
 
         def checked() -> Iterator[tuple[Tensor, Tensor]]:
             for chunk in chunks:
-                mel, f0 = chunk if isinstance(chunk, tuple) else (chunk, None)
+                mel, f0 = chunk if _is_pair(chunk) else (chunk, None)
                 if (mel := self._as_tensor(mel)).shape[1:] != (bins := self.config.num_mel_bins,):
                     raise ValueError(f"a chunk must be [frames, {bins}], not {list(mel.shape)}")
                 mel = self._checked_mel(mel[None], True)
@@ -274,6 +274,11 @@ def _reuse_freed_memory() -> None:
 
 def _filler(values: Tensor, frames: int) -> Tensor:
     return values[:, -1:].expand(-1, frames, *values.shape[2:])
+
+
+def _is_pair(chunk: Any) -> bool:
+    """A `DataLoader` turns a pair into a list."""
+    return isinstance(chunk, tuple) or (isinstance(chunk, list) and len(chunk) == 2 and np.ndim(chunk[0]) == 2)
 
 
 def _gathered(chunks: Iterable[tuple[Tensor, Tensor]], frames: int) -> Iterator[tuple[Tensor, ...]]:

@@ -33,4 +33,5 @@ class VocosGenerator(Generator):
             x = block(x, timeline)
         log_magnitude, phase = self.head(self.final_norm(x)).float().chunk(2, 2)
         magnitude = log_magnitude.clamp(max=math.log(100)).exp()
-        return self.spectral.istft(torch.stack([magnitude * phase.cos(), magnitude * phase.sin()], 2), timeline)[..., 0]
+        spectrum = torch.stack([magnitude * phase.cos(), magnitude * phase.sin()], 2)
+        return self.spectral.istft(spectrum, timeline).flatten(1)

@@ -38,6 +38,9 @@ class GraphStream(Stream):
         super().begin(frames, position, clip_frames)
         self._frames: Any = torch.as_tensor(frames)  # every length derives from it, so that layers share index tables
 
+    def batch_of(self, x: Tensor) -> int:
+        return int(x.shape[0])  # fixed, so that the graph need not work out each shape
+
     def convolve(self, wide: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, groups: int = 1) -> Tensor:
         if groups > 1 or not saves_time_in_a_graph(kernel):
             return super().convolve(wide, kernel, bias, dilation, groups)

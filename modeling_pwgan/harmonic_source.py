@@ -50,7 +50,7 @@ def pulse_train(f0: Tensor, sampling_rate: int, timeline: Timeline) -> Tensor:
     angle, step = (cycles - cycles.round()) * math.pi, step + slope * t
     distance = (angle / step).abs() + 1e-6
     pulses = distance.sin() / distance * angle.cos().square() * step.rsqrt()
-    return pulses.reshape(f0.shape[0], -1, 1)
+    return pulses.reshape(timeline.batch_of(f0), -1, 1)
 
 
 class FrameNetwork(nn.Module):
@@ -120,7 +120,7 @@ class HarmonicSource(nn.Module):
         start = timeline.lag
         pulses = pulse_train(f0, self.spectral.sampling_rate, timeline)
         both = self.spectral.stft(torch.cat([pulses, timeline.align(noise, start)]), timeline)
-        excitation, lag = both.reshape(2, mel.shape[0], -1, 2, self.spectral.bins), timeline.lag
+        excitation, lag = both.reshape(2, timeline.batch_of(mel), -1, 2, self.spectral.bins), timeline.lag
         mel, f0 = timeline.align(mel, start), timeline.align(f0, start).clamp_min(1)
         with full_precision(mel):
             comb = (self._log_mel(excitation[0]) / LN10).clamp_min(-3) + 0.7

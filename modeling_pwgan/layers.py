@@ -70,7 +70,7 @@ def upsample(
     taps = int(kernel.shape[-1]) if kernel.dim() == 4 else 1
     ahead = -(-crop // stride)
     y = timeline.convolve(timeline.pad(x, taps - 1, ahead), kernel, bias, 1)
-    y = y.reshape(y.shape[0], -1, int(kernel.shape[0]) // stride)
+    y = y.reshape(timeline.batch_of(y), -1, int(kernel.shape[0]) // stride)
     return y[:, crop : crop - ahead * stride or None]
 
 

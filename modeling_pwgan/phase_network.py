@@ -51,8 +51,7 @@ class ImageConv(nn.Linear):
     def forward(self, x: Tensor, timeline: Timeline) -> tuple[Tensor, Tensor]:  # type: ignore[override]
         """The result, and `x` in line with it."""
         kernel = timeline.once(self, lambda: self.weight.unflatten(1, (self.taps, self.taps, -1)).permute(0, 3, 1, 2))
-        reach, shape = self.taps // 2 * self.dilation, (x.shape[0], -1, *map(int, x.shape[2:]))
-        wide, x = (part.reshape(shape) for part in timeline.around(x.flatten(2), reach, reach))
+        wide, x = timeline.around(x, reach := self.taps // 2 * self.dilation, reach)
         return convolve_image(wide, kernel, self.bias, self.dilation), x
 
 
@@ -90,11 +89,11 @@ class PhaseNetwork(nn.Module):
         lag, (x, smooth) = timeline.lag, self._describe(mel, timeline)
         x = torch.cat([x, self._harmonics(timeline.align(f0, lag))], 3)
         start, x = timeline.lag, self.first(x, timeline)[0] + self.place
-        shape = x.shape[0], -1, self.bins, int(x.shape[3])
+        rows, width = (timeline.batch_of(x), -1), int(x.shape[3])
         for conv, mix in zip(self.convs, self.mixes, strict=True):
             y, x = conv(x, timeline)
-            x = x + mix(gelu(y).flatten(1, 2)).reshape(shape)
-        outputs = self.last(x.flatten(1, 2)).float().reshape(x.shape[0], -1, self.bins, 7).transpose(2, 3)
+            x = x + mix(gelu(y).reshape(*rows, width)).reshape(*rows, self.bins, width)
+        outputs = self.last(x.reshape(*rows, width)).float().reshape(*rows, self.bins, 7).transpose(2, 3)
         cos, sin, certainty, gain = outputs.contiguous().split([2, 2, 2, 1], 2)
         return PhaseSteps(
             cos + 1, sin, (3 * certainty).clamp(-6, 9), timeline.align(smooth, start) + gain[:, :, 0].clamp(max=4)

@@ -34,4 +34,4 @@ def join_bands(bands: Tensor, design: Design, timeline: Timeline) -> Tensor:
     """[batch, steps, bands] -> [batch, samples]."""
     count = design[0]
     kernel = timeline.once(design, lambda: polyphase_kernel(_analysis_filters(design, bands.device) * count, count))
-    return upsample(bands, timeline, kernel, count, design[1] // 2)[..., 0]
+    return upsample(bands, timeline, kernel, count, design[1] // 2).flatten(1)

@@ -12,6 +12,7 @@ from torch import Tensor
 from transformers.audio_utils import mel_filter_bank
 
 from .convolution import convolve
+from .graph_fourier import irfft, rfft
 from .timeline import Timeline
 
 
@@ -55,47 +56,33 @@ class Spectral:
     def constants(self, device: torch.device) -> "SpectralConstants":
         return _constants(self, device)
 
-    def _dft(self, timeline: Timeline) -> Tensor:
-        """[n_fft, 2 * bins], built by traced operations so that an export need not store it."""
-
-        def build() -> Tensor:
-            steps = timeline.once("dft_steps", lambda: torch.arange(self.n_fft))
-            turns = (steps[:, None] * steps[: self.bins]) % self.n_fft
-            angle = turns.float() * (-2 * math.pi / self.n_fft)
-            return torch.cat([angle.cos(), angle.sin()], 1)
-
-        return timeline.once((self, "dft"), build)
-
     def stft(self, wave: Tensor, timeline: Timeline) -> Tensor:
         """[batch, frames * hop, 1] -> one spectrum for each frame."""
         hop, window = self.hop_length, self.constants(wave.device).window
-        ahead = self._blocks[0] * hop
-        wide = timeline.pad(wave, self.offset, ahead, "reflect")[..., 0]
+        wide = timeline.pad(wave, self.offset, self._blocks[0] * hop, "reflect")
         if not torch.jit.is_tracing():
-            spectrum = torch.fft.rfft(wide.unfold(1, self.n_fft, hop)[:, : wave.shape[1] // hop] * window)
+            spectrum = torch.fft.rfft(wide[..., 0].unfold(1, self.n_fft, hop)[:, : wave.shape[1] // hop] * window)
             return torch.view_as_real(spectrum).transpose(2, 3).contiguous()
-        blocks, spare = F.pad(wide, (0, -self.offset % hop)).reshape(wave.shape[0], -1, hop), sum(self._blocks)
+        batch, spare, odd = timeline.batch_of(wave), sum(self._blocks), -self.offset % hop
+        blocks = (F.pad(wide, (0, 0, 0, odd)) if odd else wide).reshape(batch, -1, hop)
         frames = torch.cat([blocks[:, block : block - spare or None] for block in range(-(-self.n_fft // hop))], 2)
-        matrix = timeline.once((self, "forward"), lambda: self._dft(timeline) * window[:, None])
-        return (frames[..., : self.n_fft] @ matrix).reshape(wave.shape[0], -1, 2, self.bins)
+        frames = frames[..., : self.n_fft] if self.n_fft % hop else frames
+        return rfft(frames * window, self.n_fft).reshape(batch, -1, 2, self.bins)
 
     def istft(self, spectrum: Tensor, timeline: Timeline) -> Tensor:
         """The inverse of `stft`, by weighted overlap-add."""
-        hop, constants = self.hop_length, self.constants(spectrum.device)
+        hop, constants, batch = self.hop_length, self.constants(spectrum.device), timeline.batch_of(spectrum)
         if torch.jit.is_tracing():
-            matrix = timeline.once(
-                (self, "inverse"), lambda: (self._dft(timeline) * constants.bin_weights).t() * constants.synthesis
-            )
-            frames = spectrum.flatten(2) @ matrix
+            frames = irfft(spectrum, self.n_fft).reshape(batch, -1, self.n_fft)
         else:
-            frames = torch.fft.irfft(torch.complex(*spectrum.unbind(2)), self.n_fft) * constants.synthesis
+            frames = torch.fft.irfft(torch.complex(*spectrum.unbind(2)), self.n_fft)
         before, after = self._blocks
-        wide, spare = timeline.pad(self._on_grid(frames), before, after), before + after
-        parts = [wide[:, spare - i : -i or None, i * hop : (i + 1) * hop] for i in range(spare + 1)]
+        wide, spare = timeline.pad(self._on_grid(frames * constants.synthesis), before, after), before + after
+        parts = [part[:, spare - i : -i or None] for i, part in enumerate(wide.split([hop] * (spare + 1), 2))]
         wave = functools.reduce(torch.add, parts)
         if not timeline.is_interior(wave, before, after):  # fewer windows overlap at the clip's ends
             wave = wave / (timeline.inside(wave, range(-before, after + 1)) @ constants.shares).clamp_min(0.01)
-        return wave.reshape(spectrum.shape[0], -1, 1)
+        return wave.reshape(batch, -1, 1)
 
     @property
     def round_trip_frames(self) -> int:
@@ -130,7 +117,6 @@ class SpectralConstants:
     window: Tensor  # [n_fft]
     synthesis: Tensor  # [n_fft], the window over the sum of its overlapping squares
     shares: Tensor  # [overlapping frames, hop], of each frame in a sample, earliest frame first
-    bin_weights: Tensor  # [2 * bins], of the inverse DFT
     bank: Tensor  # [mels, bins]
     spread: Tensor  # [bins, mels], a weighted mean of the bands that hold each bin
     roll_off: Tensor  # [bins], a log gain that falls outside the mel's range
@@ -149,8 +135,6 @@ def _constants(spectral: Spectral, device: torch.device) -> SpectralConstants:
         window = F.pad(torch.hann_window(spectral.win_length, dtype=torch.float32), (spare // 2, spare - spare // 2))
         squares = spectral._on_grid(window.square()).view(-1, spectral.hop_length).flip(0).clamp_min(1e-30)
         overlap = squares.sum(0).clamp_min(1e-8)
-        weights = torch.full((spectral.bins,), 2 / spectral.n_fft, dtype=torch.float32)
-        weights[:: spectral.n_fft // 2 + spectral.n_fft % 2] /= 2  # DC and Nyquist occur once
         spread = bank / bank.amax(0).clamp_min(1e-20)
         covered = spread.sum(1).nonzero()[:, 0]
         nearest = torch.arange(spectral.bins).clamp(covered[0], covered[-1])
@@ -160,7 +144,6 @@ def _constants(spectral: Spectral, device: torch.device) -> SpectralConstants:
             window.to(device),
             (window / overlap[(torch.arange(spectral.n_fft) - spectral.offset) % spectral.hop_length]).to(device),
             (squares / squares.sum(0)).to(device),
-            weights.repeat(2).to(device),
             bank.t().contiguous().to(device),
             spread.to(device),
             -((outside_hz - 50) / 100).clamp(0, 4).to(device),

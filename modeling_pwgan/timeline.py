@@ -17,6 +17,7 @@ from torch import Tensor
 from .convolution import convolve
 
 WORTH_FREEING = 1 << 16  # values
+MASK_STEPS = 64
 
 type Edge = Literal["zeros", "replicate", "reflect"]
 type Parts = list[Tensor]  # consecutive stretches of a signal, which a large tile spares itself from joining
@@ -26,8 +27,8 @@ def _source_positions(positions: Tensor, length: int | Tensor, edge: Edge) -> Te
     """The position inside the clip that stands in for each position, even in a clip shorter than its padding."""
     last = length - 1
     if edge == "reflect":
-        positions = last - (last - positions.abs()).abs()
-    return last - (last - positions.clamp(min=0)).clamp(min=0)
+        return (last - (last - positions.abs()).abs()).clamp(min=0)
+    return positions.clamp(min=0).clamp(max=last)
 
 
 def _stand_ins(wide: Tensor, start: int, end: Any, first: Any, length: Any, edge: Edge) -> Tensor:
@@ -86,7 +87,7 @@ class Timeline:
         if left == right == 0:
             return x
         if edge == "zeros":
-            return F.pad(x, (0, 0, left, right))
+            return F.pad(x, (0, 0) * (x.dim() - 2) + (left, right))
         length = x.shape[1]
         if edge == "reflect" and isinstance(length, int) and length > max(left, right):  # not in a trace
             return torch.cat([x[:, 1 : left + 1].flip(1), x, x[:, -right - 1 : -1].flip(1)], 1)
@@ -94,17 +95,17 @@ class Timeline:
         sides = [x.index_select(1, _source_positions(side, length, edge)) for side in (before, after)]
         return torch.cat([sides[0], x, sides[1]], 1)
 
-    def around(self, x: Tensor, left: int, right: int, edge: Edge = "zeros") -> tuple[Tensor, Tensor]:
-        """`pad`'s result, and `x` in line with what is computed from it."""
+    def around(self, x: Tensor, left: int, right: int, edge: Edge = "zeros", late: int = 0) -> tuple[Tensor, Tensor]:
+        """`pad`'s result, and `x` in line with what is computed from it, or `late` more steps behind."""
         lag, wide = self.lag, self.pad(x, left, right, edge)
-        return wide, x if self.lag == lag else wide[:, left:-right]
+        return wide, x if self.lag == lag else wide[:, left - late : -right - late]
 
     def activated(
         self, x: Tensor, slope: float, reach: tuple[int, int], edge: Edge, late: int = 0
     ) -> tuple[Tensor, Parts]:
-        """As `around`, with a leaky ReLU on the padded signal. A later layer holds `x` back `late` more steps."""
-        (left, right), lag, wide = reach, self.lag, self.pad(x, *reach, edge)
-        return F.leaky_relu(wide, slope), [x if self.lag == lag else wide[:, left - late : -right - late]]
+        """As `around`, with a leaky ReLU on the padded signal."""
+        wide, x = self.around(x, *reach, edge, late)
+        return F.leaky_relu(wide, slope), [x]
 
     def convolve(self, wide: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, groups: int = 1) -> Tensor:
         """The convolution of `pad`'s result. `kernel` is the same tensor in every tile."""
@@ -124,6 +125,9 @@ class Timeline:
     def with_past(self, x: Tensor, steps: int) -> Tensor:
         """`x` after that many steps from earlier chunks. A whole clip has none."""
         return x
+
+    def batch_of(self, x: Tensor) -> int:
+        return x.shape[0]
 
     def positions(self, x: Tensor) -> Tensor:
         """Where each step of `x` lies in the clip."""
@@ -166,7 +170,7 @@ class Stream(Timeline):
         self.lag, self._previous, self.state = 0, iter(self.state), []
         self._knows_ends = isinstance(position, int) and isinstance(clip_frames, int)  # not so in a graph
         self.looked_back = 0  # samples, summed over all layers: no output depends on an earlier input than that
-        self._room: dict[int, tuple[Tensor, Tensor]] = {}  # by rate: the clip's steps up to each step, and from it
+        self._masks: dict[int, tuple[int, Tensor]] = {}  # by rate: how many steps before the chunk it starts
 
     def _rate(self, x: Tensor) -> int:
         return int(x.shape[1]) // self.frames
@@ -189,15 +193,25 @@ class Stream(Timeline):
         self.state.append(past.clone() if wide.numel() > WORTH_FREEING else past)  # a view keeps all of `wide` alive
         return wide
 
+    def _mask(self, x: Tensor, offset: int = 0) -> Tensor:
+        """A column of `inside`. All layers read one table, since a graph pays for each operation in each chunk."""
+        rate = self._rate(x)
+        late = self.lag * rate // self.hop - offset
+        if rate not in self._masks or self._masks[rate][0] < late:
+            spare = max(MASK_STEPS, 2 * late)
+            steps = torch.arange(-spare, x.shape[1], device=x.device)[:, None] + self.position * rate
+            self._masks[rate] = spare, ((steps >= 0) & (steps < self.clip_frames * rate)).float()
+        spare, table = self._masks[rate]
+        return table[spare - late : -late or None]
+
+    def inside(self, x: Tensor, offsets: range) -> Tensor:
+        return torch.cat([self._mask(x, offset) for offset in offsets], 1)
+
     def _silenced(self, x: Tensor) -> Tensor:
         """`x` with zeros where it lies outside the clip."""
         if self.is_interior(x, 0, 0):
             return x
-        if (rate := self._rate(x)) not in self._room:  # in floats, which ONNX Runtime compares faster
-            steps = torch.arange(x.shape[1], device=x.device) + self.position * rate
-            self._room[rate] = (steps + 1).float(), (self.clip_frames * rate - steps).float()
-        (before, after), late = self._room[rate], self.lag * rate // self.hop
-        inside = torch.minimum(before - late, after + late).clamp(0.0, 1.0)[:, None]
+        inside = self._mask(x) if x.dim() == 3 else self._mask(x)[..., None]
         return x * (inside if inside.dtype == x.dtype else inside.to(x.dtype))  # ONNX Runtime trips on an idle cast
 
     def _reach(self, x: Tensor, left: int, right: int) -> tuple[Any, Any]:

@@ -4,10 +4,11 @@ import librosa
 import numpy as np
 import pytest
 import torch
-from helpers import DATA, PHRASE, SHARED, needs_shared, read_wav
+from helpers import DATA, PHRASE, SHARED, decibels, needs_shared, read_wav
 from hypothesis import given
 from hypothesis import strategies as st
 
+from modeling_pwgan import graph_fourier
 from modeling_pwgan.spectral import Spectral
 from modeling_pwgan.timeline import Timeline
 from processing.mel import MelDefinition, filter_bank, fit_to_frames, log_mel
@@ -54,6 +55,24 @@ def test_the_stft_inverts_at_any_length(mel, frames):
     spectral, timeline = Spectral.of(mel), Timeline(mel.hop_length)
     wave = torch.randn(2, frames * mel.hop_length, 1, generator=torch.Generator().manual_seed(frames))
     torch.testing.assert_close(spectral.istft(spectral.stft(wave, timeline), timeline), wave, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("size", [2, 7, 30, 75, 512, 1021, 1200, 2048])
+def test_a_graphs_fourier_transform_is_torchs(size):
+    frames, spectrum = torch.randn(5, size), torch.randn(5, 2, size // 2 + 1)
+    expected = torch.view_as_real(torch.fft.rfft(frames)).mT.flatten(1)
+    assert decibels(graph_fourier.rfft(frames, size), expected) < -120
+    expected = torch.fft.irfft(torch.complex(*spectrum.unbind(1)), size)
+    assert decibels(graph_fourier.irfft(spectrum, size), expected) < -120
+
+
+@pytest.mark.parametrize("mel", DEFINITIONS)
+def test_a_graph_frames_and_overlaps_as_torch_does(mel, monkeypatch):
+    spectral, timeline, wave = Spectral.of(mel), Timeline(mel.hop_length), torch.randn(2, 9 * mel.hop_length, 1)
+    spectrum = spectral.stft(wave, timeline)
+    monkeypatch.setattr(torch.jit, "is_tracing", lambda: True)
+    assert decibels(spectral.stft(wave, timeline), spectrum) < -120
+    assert decibels(spectral.istft(spectrum, timeline), wave) < -110
 
 
 def test_a_batch_is_padded_masked_and_trimmed_again():

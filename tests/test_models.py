@@ -14,7 +14,15 @@ from transformers import AutoModel
 from modeling_pwgan.timeline import Timeline
 from processing.mel import MelDefinition, log_mel
 from processing.voice import held_note
-from pwgan import DEFAULT_MODEL, HiFiGanConfig, PWGanConfig, PWGanDiscriminator, PWGanFeatureExtractor, PWGanModel
+from pwgan import (
+    DEFAULT_MODEL,
+    HiFiGanConfig,
+    OnnxVocoder,
+    PWGanConfig,
+    PWGanDiscriminator,
+    PWGanFeatureExtractor,
+    PWGanModel,
+)
 
 
 def streamed(model, mel, f0, size):
@@ -82,6 +90,13 @@ def test_a_stream_keeps_its_latency_with_a_reused_buffer_and_f0_in_some_chunks(n
     for piece in model.stream(chunks(), seed=3):
         pieces.append(piece)
     assert decibels(torch.cat(pieces), model(mel, f0=f0, seed=3)) < -50  # the pitch head's rounding adds up
+
+
+def test_a_stream_takes_pairs_from_a_data_loader(default_model):
+    mel, f0 = sung(40)
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(mel, f0), batch_size=20)
+    for model in (default_model, OnnxVocoder(f"{DEFAULT_MODEL}/model_streaming.onnx", "cpu")):
+        assert decibels(np.concatenate(list(model.stream(loader, seed=0))), default_model(mel, f0=f0, seed=0)) < -60
 
 
 def test_from_the_mel_alone_a_stream_has_the_same_spectrum(default_model):

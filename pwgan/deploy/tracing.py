@@ -26,8 +26,6 @@ class WholeClip(nn.Module):
         super().__init__()
         self.model, self.config, self.f0_has_gaps = model, model.config, f0_has_gaps
         self.prepared: dict[Any, Any] = {}
-        # The tracer would fold the DFT matrices into the file, unless they derive from one of the module's tensors.
-        self.register_buffer("dft_steps", torch.arange(model.config.n_fft))
 
     def prepare(self, example: dict[str, Any]) -> None:
         """Rearrange the weights outside the trace, so that the graph holds them as plain constants."""
@@ -37,7 +35,6 @@ class WholeClip(nn.Module):
 
     def render(self, timeline: Timeline, mel: Tensor, f0: Tensor, noise: Tensor) -> Tensor:
         timeline.prepared, timeline.f0_has_gaps, self.last_timeline = dict(self.prepared), self.f0_has_gaps, timeline
-        timeline.prepared["dft_steps"] = self.dft_steps
         timeline.loop = self.loops = Loops()
         timeline.is_graph = True
         return self.model.render(mel, f0, noise, timeline)
