@@ -33,6 +33,7 @@ class Engine:
     statistics: np.ndarray | None
     description: str  # such as "torch on cpu"
     render: Callable[[Features, int], np.ndarray]  # with a seed
+    uses_f0: bool = False
 
 
 def torch_engine(model: Any, options: EngineOptions) -> Engine:
@@ -53,6 +54,7 @@ def torch_engine(model: Any, options: EngineOptions) -> Engine:
         config.mean and np.array([config.mean, config.scale], np.float32),
         f"torch on {device}",
         lambda features, seed: model(torch.from_numpy(features.mel), f0=features.f0, seed=seed).cpu().numpy(),
+        model.uses_f0,
     )
 
 
@@ -63,7 +65,11 @@ def onnx_engine(path: Path, options: EngineOptions) -> Engine:
         raise ValueError("--dtype is for torch models; an export's type is fixed")
     model = OnnxVocoder(path, options.device, options.threads)
     return Engine(
-        model.definition, model.statistics, model.provider, lambda given, seed: model(given.mel, given.f0, seed=seed)
+        model.definition,
+        model.statistics,
+        model.provider,
+        lambda given, seed: model(given.mel, given.f0, seed=seed),
+        model.about["uses_f0"],
     )
 
 

@@ -9,10 +9,12 @@ from tqdm import tqdm
 
 from processing.audio import checked_wave, is_own_output, write_audio
 from processing.files import naming, unique_names
+from processing.pitch import f0_beside
 from processing.postprocess import PostProcessing
 
 from .engines import Engine
 from .inputs import Input, MelOptions, read_features
+from .labels import check_unit
 from .messages import describe_error, is_user_error, notice
 
 
@@ -44,6 +46,9 @@ def synthesize(
             if target.is_file() and target.stat().st_size and not is_own_output(target):
                 raise ValueError(f"{target} is not marked as pwgan's output, and would be lost: move it or change -o")
             features = read_features(item, engine.definition, engine.statistics, options)
+            if engine.uses_f0 and features.f0 is not None:
+                with naming(f0_beside(item.path)):
+                    check_unit(features.f0, features.mel if features.wave is None else features.wave, engine.definition)
             with naming(item.path):
                 began = time.perf_counter()
                 wave = engine.render(features._replace(mel=post.before(features.mel)), seed)

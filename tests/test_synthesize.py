@@ -11,6 +11,7 @@ from helpers import PHRASE, PHRASE_MEL, decibels, needs, pwgan, python, read_wav
 
 from processing.audio import read_audio
 from processing.mel import MelDefinition, log_mel
+from processing.voice import held_note
 
 MEL = PHRASE_MEL[:150].numpy()
 
@@ -211,6 +212,16 @@ def test_f0_with_gaps_or_off_by_a_frame_gives_the_clean_result(render, capsys):
     for f0, cause in ((clean[:75], "75 frames"), (np.log(clean), "log F0"), (-clean, "Hz"), (clean * np.inf, "Hz")):
         assert render(MEL, f0=f0, model="default") is None
         assert cause in (error := capsys.readouterr().err) and "clip.f0.npy" in error
+
+
+def test_f0_in_midi_numbers_or_cents_is_named_but_a_bass_is_sung(render, default_model, capsys):
+    notes = 69 + 12 * np.log2(default_model.estimate_f0(MEL).numpy() / 440)
+    for f0, unit in ((notes.round(), "MIDI"), (100 * notes, "cents"), (100 * notes - 349, "cents")):
+        assert render(MEL, f0=f0, model="default") is None
+        assert unit in (error := capsys.readouterr().err) and "clip.f0.npy" in error
+    assert render(MEL, f0=notes) is not None  # this model ignores F0
+    bass = log_mel(held_note(70, 24000, 1.0), MelDefinition())
+    assert render(bass, f0=np.full(len(bass), 70.0), model="default") is not None
 
 
 @pytest.mark.parametrize("model", ["griffin-lim", pytest.param("world", marks=needs("pyworld"))])

@@ -28,6 +28,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from modeling_pwgan.spectral import Spectral
 from processing.files import locked
 from processing.mel import MelDefinition, log_mel
+from processing.voice import held_note
 from pwgan import DEFAULT_MODEL, PWGanDiscriminator, PWGanModel
 from pwgan.evaluation.tracker import track_pitch
 from pwgan.model_folder import load_model
@@ -232,6 +233,15 @@ def test_crops_keep_mel_wave_and_f0_aligned(fresh, recordings):
     for mel, wave, f0 in zip(batch.mel.numpy(), batch.wave.numpy(), batch.f0.numpy(), strict=True):
         assert definition.distance_db(mel[4:-4], log_mel(wave, definition)[2:]) < 0.01
         assert track_pitch(wave, 24000).f0[16] == pytest.approx(f0[30], rel=0.03)
+
+
+def test_labels_in_midi_numbers_are_not_trained_on(tmp_path):
+    definition, wave = MelDefinition(), held_note(220, 24000, 1.0)
+    for name, label in (("a", 220.0), ("b", 57.0), ("c", 220.0)):
+        write_wav(tmp_path / f"{name}.wav", wave)
+        np.save(tmp_path / f"{name}.f0.npy", np.full(len(log_mel(wave, definition)), label))
+    (skipped,) = load_data(DataSource(str(tmp_path)), definition, True).skipped
+    assert "MIDI" in skipped and skipped.startswith("b")
 
 
 def test_crops_can_avoid_silence(tmp_path):

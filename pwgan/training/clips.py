@@ -17,8 +17,8 @@ from processing.files import naming, read_array, safe_name, write_array
 from processing.mel import MelDefinition, log_mel
 from processing.pitch import LENGTH_SLACK, clean_f0
 
+from ..labels import check_unit, estimate_f0, teacher_digest
 from ..messages import describe_error
-from .labels import estimate_f0, teacher_digest
 
 # Mean log10 distance from the recording's own mel: above the first, a mel was predicted; above the second, it is wrong.
 PREDICTED_DISTANCE, WRONG_DISTANCE = 0.02, 0.7
@@ -102,6 +102,8 @@ def _label(row: dump.Row, wave: np.ndarray, frames: int, definition: MelDefiniti
     if row.get("f0"):
         with naming(row["f0"]):
             f0 = clean_f0(given := read_array(Path(row["f0"])), frames, definition.sampling_rate)
+            if f0 is not None:
+                check_unit(f0, wave, definition)
         if f0 is not None and given.shape == f0.shape and np.allclose(given, f0):
             return StoredArray.at(Path(row["f0"]))
     digest = hashlib.sha256(repr(definition).encode() + teacher_digest())

@@ -12,10 +12,10 @@ from processing.corpus import SPLITS
 from processing.files import locked, staged
 from processing.mel import MelDefinition
 
+from ..labels import estimate_f0
 from ..messages import notice, report_skipped
 from ..model_folder import quiet_libraries
 from ..plots import alignment_figure, picture_bytes
-from .labels import estimate_f0
 
 PICTURE_SECONDS = 4
 COPY_SLACK_NS = 2 * 10**9  # some file systems round times to two seconds
