@@ -24,7 +24,7 @@ from pwgan import DEFAULT_MODEL, OnnxVocoder, PWGanConfig, PWGanModel, VocosConf
 from pwgan.deploy.export import export
 
 from . import ours, peers
-from .measure import available_mb, median_race, race
+from .measure import available_mb, median_race
 from .report import write_report
 
 MEL, STREAM_FRAMES = MelDefinition(), 9  # 48 ms
@@ -230,9 +230,8 @@ def measure_clips(bench, args):
 def measure_fixed(bench, args):
     for work, interface, against, seconds, make in bench.once():
         if re.search(args.only, f"{work} {interface}"):
-            yield {"work": work, "interface": interface, "against": against, "audio_seconds": seconds} | race(
-                make(), warm=True
-            )
+            results = median_race(make(), args.runs, warm=True)
+            yield {"work": work, "interface": interface, "against": against, "audio_seconds": seconds} | results
 
 
 def main():
@@ -246,7 +245,7 @@ def main():
     parser.add_argument(
         "--budget", type=float, default=600, help="skip a measurement that would take more seconds than this"
     )
-    parser.add_argument("--runs", type=int, default=1, help="of each clip's race; the one with the median ratio counts")
+    parser.add_argument("--runs", type=int, default=1, help="of each race; the one with the median ratio counts")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     (args.output / "exports").mkdir(parents=True, exist_ok=True)

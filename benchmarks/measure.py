@@ -43,9 +43,9 @@ def race(works, seconds=6, warm=False):
     return results
 
 
-def median_race(works, runs):
+def median_race(works, runs, warm=False):
     """The race with the median ratio, and the first one's memory, since later ones reuse what that took."""
-    races = [race(works) for _ in range(runs)]
+    races = [race(works, warm=warm) for _ in range(runs)]
 
     def ratio(results):
         ours, peer = (results.get(name, {"seconds": 1})["seconds"] for name in ("ours", "peer"))
