@@ -16,6 +16,7 @@ from .timeline import Timeline
 
 LN10 = math.log(10)
 SILENCE = -7.0  # log10 magnitude; anything quieter is rendered at this level
+MAX_OVERSHOOT = 2.0  # natural log: no pass raises a band further above its aim
 LOWEST_PITCH, PITCH_CLASSES, CLASSES_PER_OCTAVE = 50.0, 240, 48
 
 
@@ -153,8 +154,11 @@ class HarmonicSource(nn.Module):
                     lag, carried = timeline.lag, torch.addcmul(spectrum * of_asked, heard, of_before)
                     heard = self.spectral.stft(self.spectral.istft(spectrum, timeline), timeline)
                     spectrum = torch.addcmul(timeline.align(carried, lag), heard, of_heard)
-                gap = (target[:, frames] - self._log_mel(spectrum)) * strength
-                spectrum = spectrum * self._to_bins(gap * trust[:, frames] if index else gap).exp()[:, :, None]
+                gap = target[:, frames] - self._log_mel(spectrum)
+                gain = gap * strength * trust[:, frames] if index else gap * strength
+                # Strengths are learnt on small gaps, and some are negative: next to digital silence they would diverge.
+                gain = torch.minimum(gain, (gap + MAX_OVERSHOOT).relu())
+                spectrum = spectrum * self._to_bins(gain).exp()[:, :, None]
                 if after_first and not index:
                     spectrum = after_first(spectrum)
             return self.spectral.istft(spectrum, timeline)
