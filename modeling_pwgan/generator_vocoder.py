@@ -278,7 +278,7 @@ def _filler(values: Tensor, frames: int) -> Tensor:
 
 def _is_pair(chunk: Any) -> bool:
     """A `DataLoader` turns a pair into a list."""
-    return isinstance(chunk, tuple) or (isinstance(chunk, list) and len(chunk) == 2 and np.ndim(chunk[0]) == 2)
+    return isinstance(chunk, tuple) or (isinstance(chunk, list) and len(chunk) == 2 and np.ndim(chunk[0]) > 1)
 
 
 def _gathered(chunks: Iterable[tuple[Tensor, Tensor]], frames: int) -> Iterator[tuple[Tensor, ...]]:

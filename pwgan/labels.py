@@ -2,20 +2,25 @@
 
 import functools
 import hashlib
+import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from processing.audio import resample
-from processing.mel import MelDefinition, log_mel
+from processing.mel import MelDefinition, band_edges, log_mel
 
 from . import DEFAULT_MODEL
 from .model_folder import load_model
 
-PLAIN_HZ = 100, 1500  # a track's median; MIDI numbers lie below these, and cents above
-MIDI_ZERO_HZ = 440 / 2 ** (69 / 12)
-CENTS_ZERO_HZ = MIDI_ZERO_HZ, 10.0, 16.35, 27.5, 32.7  # MIDI's, CREPE's, C0, A0 and C1
+MIDI_NOTES = 45, 96  # lower, a true F0's second harmonic would fit as a MIDI number
+LOWEST_CENTS, LOUD_DB = 1500, 20
+
+
+@functools.cache
+def _teacher_definition() -> MelDefinition:
+    return MelDefinition.of(json.loads(Path(DEFAULT_MODEL, "config.json").read_bytes()))
 
 
 @functools.cache
@@ -31,20 +36,25 @@ def teacher_digest() -> bytes:
 
 def estimate_f0(wave: np.ndarray, definition: MelDefinition) -> np.ndarray:
     """Hz for each hop of a waveform, whatever the mel definition."""
-    own, frames = MelDefinition.of(_teacher().config), len(wave) // definition.hop_length
+    own, frames = _teacher_definition(), len(wave) // definition.hop_length
     f0 = _teacher().estimate_f0(log_mel(resample(wave, definition.sampling_rate, own.sampling_rate), own)).numpy()
     return np.exp(np.interp(definition.frame_times(frames), own.frame_times(len(f0)), np.log(f0))).astype(np.float32)
 
 
 def check_unit(f0: np.ndarray, sound: np.ndarray, definition: MelDefinition) -> None:
-    """Refuse a track that fits the sound when read in another unit. `sound` is the waveform or, failing that, a mel."""
-    if PLAIN_HZ[0] < np.median(f0) < PLAIN_HZ[1]:
+    """Refuse a track in cents or MIDI numbers. `sound` is its waveform or, failing that, its mel."""
+    may_be_midi = MIDI_NOTES[0] <= np.median(f0) and f0.max() <= MIDI_NOTES[1]
+    if not may_be_midi and np.median(f0) < LOWEST_CENTS:
         return
-    if sound.ndim == 2 and definition != MelDefinition.of(_teacher().config):
-        return
-    heard = _teacher().estimate_f0(sound).numpy() if sound.ndim == 2 else estimate_f0(sound, definition)
-    heard, f0 = np.log2(heard[: len(f0)]), f0[: len(heard)]
-    readings = [("MIDI note numbers", f0 / 12, MIDI_ZERO_HZ), *(("cents", f0 / 1200, zero) for zero in CENTS_ZERO_HZ)]
-    for unit, octaves, zero in readings:
-        if 3 * np.sum(np.abs(octaves + np.log2(zero) - heard) < 1 / 12) > len(f0):  # within a semitone in a third of it
-            raise ValueError(f"the F0 must be in Hz, but fits the sound as {unit}")
+    mel = (sound if sound.ndim == 2 else log_mel(sound, definition))[: len(f0)]
+    level = 20 * definition.to_log10 * mel.max(1)
+    loud = np.flatnonzero(level >= level.max() - LOUD_DB)  # a pause has no pitch to compare
+    if not may_be_midi:
+        loudest_hz = band_edges(definition)[1:-1][mel[loud].argmax(1)]
+        if np.mean(loudest_hz < f0[loud] / 2) > 0.5:
+            raise ValueError("the F0 must be in Hz, but lies far above the sound: is it in cents?")
+    elif sound.ndim == 1 or definition == _teacher_definition():
+        heard = estimate_f0(sound, definition) if sound.ndim == 1 else _teacher().estimate_f0(mel).numpy()
+        loud = loud[loud < len(heard)]
+        if 2 * np.sum(np.abs(69 + 12 * np.log2(heard[loud] / 440) - f0[loud]) < 1) > len(loud):
+            raise ValueError("the F0 must be in Hz, but fits the sound as MIDI note numbers")

@@ -92,11 +92,28 @@ def test_a_stream_keeps_its_latency_with_a_reused_buffer_and_f0_in_some_chunks(n
     assert decibels(torch.cat(pieces), model(mel, f0=f0, seed=3)) < -50  # the pitch head's rounding adds up
 
 
+@pytest.mark.parametrize("gaps", ["pauses", "single frames", "single frames of sound", "low bands", "every other band"])
+def test_digital_silence_beside_sound_brings_no_burst(gaps, default_model):
+    mel, frame, band = sung(240)[0].numpy(), np.arange(240)[:, None], np.arange(80)
+    silent = {
+        "pauses": frame % 60 >= 30,
+        "single frames": frame % 20 == 0,
+        "single frames of sound": frame % 20 > 0,
+        "low bands": band < 10,
+        "every other band": band % 2 == 0,
+    }[gaps]
+    for model in (default_model, OnnxVocoder(f"{DEFAULT_MODEL}/model_streaming.onnx", "cpu")):
+        wave = np.asarray(model(np.where(silent, np.float32(-10), mel), seed=0))
+        assert log_mel(wave, MelDefinition()).max() < mel.max() + 0.15  # 3 dB
+
+
 def test_a_stream_takes_pairs_from_a_data_loader(default_model):
     mel, f0 = sung(40)
     loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(mel, f0), batch_size=20)
     for model in (default_model, OnnxVocoder(f"{DEFAULT_MODEL}/model_streaming.onnx", "cpu")):
         assert decibels(np.concatenate(list(model.stream(loader, seed=0))), default_model(mel, f0=f0, seed=0)) < -60
+        with pytest.raises(ValueError, match=r"\[frames, 80\], not \[1, 40, 80\]"):
+            list(model.stream([[mel[None], f0[None]]]))
 
 
 def test_from_the_mel_alone_a_stream_has_the_same_spectrum(default_model):

@@ -214,14 +214,18 @@ def test_f0_with_gaps_or_off_by_a_frame_gives_the_clean_result(render, capsys):
         assert cause in (error := capsys.readouterr().err) and "clip.f0.npy" in error
 
 
-def test_f0_in_midi_numbers_or_cents_is_named_but_a_bass_is_sung(render, default_model, capsys):
+def test_f0_in_midi_numbers_or_cents_is_named_but_extreme_pitches_are_sung(render, default_model, capsys):
     notes = 69 + 12 * np.log2(default_model.estimate_f0(MEL).numpy() / 440)
     for f0, unit in ((notes.round(), "MIDI"), (100 * notes, "cents"), (100 * notes - 349, "cents")):
         assert render(MEL, f0=f0, model="default") is None
         assert unit in (error := capsys.readouterr().err) and "clip.f0.npy" in error
     assert render(MEL, f0=notes) is not None  # this model ignores F0
-    bass = log_mel(held_note(70, 24000, 1.0), MelDefinition())
-    assert render(bass, f0=np.full(len(bass), 70.0), model="default") is not None
+    rest = np.full((400, 80), -10, np.float32)
+    assert render(np.r_[MEL, rest], f0=np.r_[notes, np.zeros(400)], model="default") is None
+    for hz in (39, 55, 62, 70, 1800, 4100):  # on silence, the pitch head hears about MIDI's 61
+        note = log_mel(held_note(hz, 24000, 1.0), MelDefinition())
+        f0 = np.r_[np.full(len(note), hz), np.zeros(400)]
+        assert render(np.r_[note, rest], f0=f0, model="default") is not None
 
 
 @pytest.mark.parametrize("model", ["griffin-lim", pytest.param("world", marks=needs("pyworld"))])

@@ -241,7 +241,7 @@ def test_labels_in_midi_numbers_are_not_trained_on(tmp_path):
         write_wav(tmp_path / f"{name}.wav", wave)
         np.save(tmp_path / f"{name}.f0.npy", np.full(len(log_mel(wave, definition)), label))
     (skipped,) = load_data(DataSource(str(tmp_path)), definition, True).skipped
-    assert "MIDI" in skipped and skipped.startswith("b")
+    assert skipped.startswith("b: the F0") and "MIDI" in skipped
 
 
 def test_crops_can_avoid_silence(tmp_path):

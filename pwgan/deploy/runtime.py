@@ -164,7 +164,7 @@ class OnnxVocoder:
         """Join short chunks as the torch model's `stream` does, for the same latency."""
         fewest, held = self.about["latency"] // (4 * self.definition.hop_length), list[tuple[np.ndarray, ...]]()
         for chunk in chunks:
-            is_listed_pair = isinstance(chunk, list) and len(chunk) == 2 and np.ndim(chunk[0]) == 2
+            is_listed_pair = isinstance(chunk, list) and len(chunk) == 2 and np.ndim(chunk[0]) > 1
             mel, f0 = chunk if is_listed_pair or isinstance(chunk, tuple) else (chunk, None)
             mel, f0, _ = self._checked(mel, f0, None)
             held.append((mel.copy(), np.zeros(len(mel)) if f0 is None else f0.copy()))  # callers reuse their buffers

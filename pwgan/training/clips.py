@@ -102,9 +102,9 @@ def _label(row: dump.Row, wave: np.ndarray, frames: int, definition: MelDefiniti
     if row.get("f0"):
         with naming(row["f0"]):
             f0 = clean_f0(given := read_array(Path(row["f0"])), frames, definition.sampling_rate)
-            if f0 is not None:
-                check_unit(f0, wave, definition)
-        if f0 is not None and given.shape == f0.shape and np.allclose(given, f0):
+    if given is not None and f0 is not None:
+        check_unit(f0, wave, definition)  # the clip names it: for a corpus, the row's file is the cache's copy
+        if given.shape == f0.shape and np.allclose(given, f0):
             return StoredArray.at(Path(row["f0"]))
     digest = hashlib.sha256(repr(definition).encode() + teacher_digest())
     digest.update((wave if f0 is None else f0).data)
