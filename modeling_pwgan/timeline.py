@@ -17,7 +17,7 @@ from torch import Tensor
 from .convolution import convolve
 
 WORTH_FREEING = 1 << 16  # values
-MASK_STEPS = 64
+MASK_STEPS = 64  # before the chunk, at least; enough for all the frame-rate layers of most models
 
 type Edge = Literal["zeros", "replicate", "reflect"]
 type Parts = list[Tensor]  # consecutive stretches of a signal, which a large tile spares itself from joining
@@ -127,6 +127,7 @@ class Timeline:
         return x
 
     def batch_of(self, x: Tensor) -> int:
+        """For a reshape. A trace keeps it variable."""
         return x.shape[0]
 
     def positions(self, x: Tensor) -> Tensor:
@@ -170,7 +171,7 @@ class Stream(Timeline):
         self.lag, self._previous, self.state = 0, iter(self.state), []
         self._knows_ends = isinstance(position, int) and isinstance(clip_frames, int)  # not so in a graph
         self.looked_back = 0  # samples, summed over all layers: no output depends on an earlier input than that
-        self._masks: dict[int, tuple[int, Tensor]] = {}  # by rate: how many steps before the chunk it starts
+        self._masks: dict[int, tuple[int, Tensor]] = {}  # by rate: its steps before the chunk, and the table
 
     def _rate(self, x: Tensor) -> int:
         return int(x.shape[1]) // self.frames
