@@ -26,7 +26,8 @@ SCORES = "mel_error_db", "gross_pitch_percent", "periodicity_error"
 
 def pwgan(*words):
     command = [sys.executable, "-m", "pwgan", *map(str, words)]
-    subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
+    if status := subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=False).returncode:
+        sys.exit(status)  # it has said why
 
 
 def train(preset, args):

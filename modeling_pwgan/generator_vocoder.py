@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .chunks import mel_and_f0
 from .configuration_vocoder import VocoderConfig
 from .cuda_graphs import ClipGraphs
 from .timeline import Stream, Timeline
@@ -98,8 +99,7 @@ class Generator(nn.Module):
             raise ValueError(f"{type(self).__name__} normalises over the whole clip, so it cannot stream")
 
         def checked() -> Iterator[tuple[Tensor, Tensor]]:
-            for chunk in chunks:
-                mel, f0 = chunk if _is_pair(chunk) else (chunk, None)
+            for mel, f0 in map(mel_and_f0, chunks):
                 if (mel := self._as_tensor(mel)).shape[1:] != (bins := self.config.num_mel_bins,):
                     raise ValueError(f"a chunk must be [frames, {bins}], not {list(mel.shape)}")
                 mel = self._checked_mel(mel[None], True)
@@ -274,11 +274,6 @@ def _reuse_freed_memory() -> None:
 
 def _filler(values: Tensor, frames: int) -> Tensor:
     return values[:, -1:].expand(-1, frames, *values.shape[2:])
-
-
-def _is_pair(chunk: Any) -> bool:
-    """A `DataLoader` turns a pair into a list."""
-    return isinstance(chunk, tuple) or (isinstance(chunk, list) and len(chunk) == 2 and np.ndim(chunk[0]) > 1)
 
 
 def _gathered(chunks: Iterable[tuple[Tensor, Tensor]], frames: int) -> Iterator[tuple[Tensor, ...]]:

@@ -10,7 +10,7 @@ from .configuration_pwgan import PWGanConfig
 from .convolution import convolve
 from .layers import ConvNeXtBlock, Dense, full_precision
 from .phase_network import PhaseNetwork, PhaseSteps
-from .phase_tracking import track
+from .phase_tracking import rotated, track
 from .spectral import Spectral
 from .timeline import Timeline
 
@@ -130,9 +130,8 @@ class HarmonicSource(nn.Module):
         mel, voiced, breath = (timeline.align(x, lag) for x in (mel, excitation[0], excitation[1]))
         with full_precision(mel):
             envelope = self._to_bins(mel * LN10) + self.spectral.constants(mel.device).roll_off
-        gain, (real, imaginary) = (envelope + gain.clamp(max=8)).exp(), voiced.unbind(2)
-        cos, sin = gain * angle.cos(), gain * angle.sin()
-        spectrum = torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], 2)
+        gain = (envelope + gain.clamp(max=8)).exp()
+        spectrum = rotated(voiced, gain * angle.cos(), gain * angle.sin())
         spectrum = torch.addcmul(spectrum, breath, (envelope + (breath_gain - 1.5).clamp(max=8)).exp()[:, :, None])
         # `detail` restores what an acoustic model smooths away.
         restored = timeline.extras["restored_mel"] = mel + 2 * detail.sigmoid() - 1
@@ -191,4 +190,4 @@ def level_of(mel: Tensor, timeline: Timeline) -> Tensor:
     """A rough amplitude for each sample, from log10 magnitude: linear between the frames' centres."""
     level = timeline.pad((mel * (2 * LN10)).exp().mean(2, keepdim=True).sqrt() * 2 + 1e-7, 0, 1, "replicate")
     t = torch.arange(timeline.hop, device=mel.device, dtype=torch.float32) / timeline.hop
-    return (level[:, :-1] * (1 - t) + level[:, 1:] * t).reshape(mel.shape[0], -1, 1) + 1e-9
+    return (level[:, :-1] * (1 - t) + level[:, 1:] * t).reshape(timeline.batch_of(mel), -1, 1) + 1e-9

@@ -63,7 +63,7 @@ def _loop_in_numpy(step: Callable[..., Any], first: Tensor, *series: Tensor) -> 
     return torch.from_numpy(np.stack([value := step(value, *row) for row in rows], 1))
 
 
-def _rotated(spectrum: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def rotated(spectrum: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     real, imaginary = spectrum.unbind(2)
     return torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], 2)
 
@@ -96,7 +96,7 @@ def track(
     cos, sin, low = profile.cos() * sign, profile.sin() * sign, draft[..., :bins]
     # The draft has one weak vote, which sets the phase wherever the steps are unsure.
     pull = timeline.pad((low.detach().square().sum(2) + 1e-20).rsqrt(), 0, 0)
-    anchor, turn_cos, turn_sin = _rotated(low.detach(), cos * pull, -sin * pull), angle.cos()[:, :, None], angle.sin()
+    anchor, turn_cos, turn_sin = rotated(low.detach(), cos * pull, -sin * pull), angle.cos()[:, :, None], angle.sin()
     series = turn_cos, torch.stack([-turn_sin, turn_sin], 2), votes, anchor
     if (kernels := kernels_for("fused_tracking", fused, draft)) and bins <= kernels.MAX_BINS:
         timeline.loop = kernels.run_loop
@@ -104,4 +104,4 @@ def track(
         timeline.loop = _loop_in_numpy
     phasors = timeline.scan(_next_frame, torch.zeros_like(anchor[:, 0]), *series)
     magnitude = steps.log_magnitude.exp() * share
-    return torch.cat([_rotated(phasors, cos * magnitude, sin * magnitude) + low * rest, draft[..., bins:]], 3)
+    return torch.cat([rotated(phasors, cos * magnitude, sin * magnitude) + low * rest, draft[..., bins:]], 3)

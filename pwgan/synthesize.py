@@ -48,7 +48,7 @@ def synthesize(
             features = read_features(item, engine.definition, engine.statistics, options)
             if engine.uses_f0 and features.f0 is not None:
                 with naming(f0_beside(item.path)):
-                    check_unit(features.f0, features.mel if features.wave is None else features.wave, engine.definition)
+                    check_unit(features.f0, features.mel, features.wave, engine.definition)
             with naming(item.path):
                 began = time.perf_counter()
                 wave = engine.render(features._replace(mel=post.before(features.mel)), seed)

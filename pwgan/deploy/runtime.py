@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from modeling_pwgan.chunks import mel_and_f0
 from processing.files import naming
 from processing.mel import MelDefinition
 from processing.pitch import check_f0
@@ -164,9 +165,7 @@ class OnnxVocoder:
         """Join short chunks as the torch model's `stream` does, for the same latency."""
         fewest, held = self.about["latency"] // (4 * self.definition.hop_length), list[tuple[np.ndarray, ...]]()
         for chunk in chunks:
-            is_listed_pair = isinstance(chunk, list) and len(chunk) == 2 and np.ndim(chunk[0]) > 1
-            mel, f0 = chunk if is_listed_pair or isinstance(chunk, tuple) else (chunk, None)
-            mel, f0, _ = self._checked(mel, f0, None)
+            mel, f0, _ = self._checked(*mel_and_f0(chunk), None)
             held.append((mel.copy(), np.zeros(len(mel)) if f0 is None else f0.copy()))  # callers reuse their buffers
             if sum(len(mel) for mel, _ in held) >= fewest:
                 yield tuple(map(np.concatenate, zip(*held, strict=True)))

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import datasets
@@ -96,14 +96,14 @@ class DataSource:
         return found if found["train"] else None
 
 
-def _label(row: dump.Row, wave: np.ndarray, frames: int, definition: MelDefinition, cache: Path) -> StoredArray:
+def _label(row: dump.Row, clip: Clip, wave: np.ndarray, definition: MelDefinition, cache: Path) -> StoredArray:
     """The row's own F0 if it needs no cleaning; else a cleaned or estimated one, cached under its clip's content."""
     given = f0 = None
     if row.get("f0"):
         with naming(row["f0"]):
-            f0 = clean_f0(given := read_array(Path(row["f0"])), frames, definition.sampling_rate)
+            f0 = clean_f0(given := read_array(Path(row["f0"])), clip.frames, definition.sampling_rate)
     if given is not None and f0 is not None:
-        check_unit(f0, wave, definition)  # the clip names it: for a corpus, the row's file is the cache's copy
+        check_unit(f0, clip.mel(), wave, definition)  # named by its clip: a corpus's row lists the cache's copy
         if given.shape == f0.shape and np.allclose(given, f0):
             return StoredArray.at(Path(row["f0"]))
     digest = hashlib.sha256(repr(definition).encode() + teacher_digest())
@@ -129,10 +129,9 @@ def _open_clip(row: dump.Row, statistics: np.ndarray | None, definition: MelDefi
         )
     if not np.isfinite(values := feats.read()).all():
         raise ValueError(f"{feats.path} holds NaN or infinity")
-    f0 = _label(row, samples, frames, definition, labels) if labels else None
-    return Clip(
-        row["utt_id"], frames, float(np.abs(samples).max()), zlib.crc32(values.data), wave, feats, f0, statistics
-    )
+    peak, checksum = float(np.abs(samples).max()), zlib.crc32(values.data)
+    clip = Clip(row["utt_id"], frames, peak, checksum, wave, feats, None, statistics)
+    return replace(clip, f0=_label(row, clip, samples, definition, labels)) if labels else clip
 
 
 def _distance(clip: Clip, definition: MelDefinition) -> float:
