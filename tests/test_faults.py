@@ -5,10 +5,12 @@ import os
 import pathlib
 import random
 import signal
+import threading
 import time
 
 import pytest
 from helpers import DATA, needs, pwgan, python, snapshot, tiny_training, write_wav
+from tqdm import tqdm
 
 from processing.files import locked
 from pwgan import PWGanModel
@@ -34,6 +36,8 @@ def kill_repeatedly(words):
             os.kill(child, signal.SIGKILL)
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
+    tqdm.set_lock(threading.RLock())  # its own lock is shared with the children, and a killed one may keep it
+    tqdm.monitor_interval = 0
     output, moments, began = pathlib.Path(words[words.index("-o") + 1]), random.Random(0), time.monotonic()
     assert run() == 0
     good, longest, step = snapshot(output), time.monotonic() - began, 0
