@@ -34,7 +34,7 @@ class CorpusConfig(datasets.BuilderConfig):
 
 class CorpusBuilder(datasets.GeneratorBasedBuilder):
     BUILDER_CONFIG_CLASS = CorpusConfig
-    VERSION = datasets.Version("1.1.0")  # raised when decoding changes, so that no older cache is used
+    VERSION = datasets.Version("1.2.0")  # raised when decoding changes, so that no older cache is used
 
     def __init__(
         self, source: Any, definition: MelDefinition, cache_dir: Path | None = None, workers: int | None = None
@@ -81,7 +81,7 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
             wave = wave / max(peak, np.float32(1))
             mel = log_mel(wave, self.definition)
             track = file and f0_beside(file)
-            f0 = read_f0(track, len(mel), self.definition.sampling_rate) if track else None
+            f0 = read_f0(track, mel, self.definition) if track else None
         except (ValueError, OSError) as error:
             problem = f"{file or recording.utt_id}: {error}"
             return row | {"problem": problem.encode(errors="backslashreplace").decode()}  # Arrow takes only UTF-8

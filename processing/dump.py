@@ -63,14 +63,14 @@ def find_metadata(dump: Path, split: str) -> Path | None:
 
 def compute_statistics(mels: Iterable[np.ndarray]) -> np.ndarray:
     """float32 [2, mels]: the mean and the population standard deviation, where zero becomes one."""
-    count, sums, origin = 0, 0.0, None
+    count, sums, origin = 0, np.zeros((2, 1)), None
     for mel in mels:
         origin = mel[0].astype(np.float64) if origin is None else origin  # keeps a constant band's variance at zero
         shifted = mel - origin
         count, sums = count + len(mel), sums + np.stack([shifted.sum(0), np.einsum("ij,ij->j", shifted, shifted)])
     if origin is None:
         raise ValueError("there are no usable clips to take statistics from")
-    mean, square = np.divide(sums, count)
+    mean, square = sums / count
     deviation = np.sqrt((square - mean**2).clip(min=0))
     return np.stack([mean + origin, np.where(deviation > 0, deviation, 1)]).astype(np.float32)
 

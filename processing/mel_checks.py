@@ -43,6 +43,18 @@ def _convert_base(mel: np.ndarray, declared: str, definition: MelDefinition) -> 
     return mel * np.float64(log10_per_unit / math.log10(definition.log_base))
 
 
+def _lowest_log10(definition: MelDefinition) -> float:
+    """Of the magnitude, in any mel of this definition."""
+    return math.log10(min(definition.mel_floor, 1e-10)) / definition.power - FLOOR_SLACK
+
+
+def find_padding(mel: np.ndarray, definition: MelDefinition) -> np.ndarray:
+    """Frames that hold one value, which is zero or far under the floor. A mel of nothing else has no padding."""
+    value = mel.max(1)
+    padding = (value == mel.min(1)) & ((value == 0) | (value * definition.to_log10 < _lowest_log10(definition)))
+    return padding & ~padding.all()
+
+
 def _loudest_rms(decades: np.ndarray, definition: MelDefinition) -> float:
     """The waveform's level that the loudest frames imply, by Parseval's theorem."""
     bank, edges = filter_bank(definition), band_edges(definition)
@@ -79,9 +91,8 @@ def check_plausible(mel: np.ndarray, definition: MelDefinition) -> None:
     """Raise a ValueError that names the likely cause if no recording could have this log-mel."""
     low, high, start = float(mel.min()), float(mel.max()), max(0, int(mel.max(1).argmax()) - SAMPLE_FRAMES // 2)
     decades = mel[start : start + SAMPLE_FRAMES].astype(np.float64) * definition.to_log10
-    floor = math.log10(min(definition.mel_floor, 1e-10)) / definition.power - FLOOR_SLACK
     is_centred = abs(np.median(mel)) < 0.8  # as normalised values are
-    too_low = low * definition.to_log10 < floor
+    too_low = low * definition.to_log10 < _lowest_log10(definition)
     too_loud = _loudest_rms(decades, definition) > (MAX_CENTRED_RMS if is_centred else MAX_RMS)
     is_log10 = definition.log_base == 10
     if low >= 0 and (too_loud or np.median(mel) < 0.02 * high):

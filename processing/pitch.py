@@ -5,9 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from .files import naming, read_array
+from .mel import MelDefinition, band_edges
 
 MIN_F0 = 20.0
 LENGTH_SLACK = 2  # frames by which trackers' framings differ
+VOICE_HZ, VOICE_DB, VOICE_SECONDS = 1500, 10, 0.2  # what tells a sung gap from a pause or a consonant
 
 
 def f0_beside(path: Path) -> Path | None:
@@ -28,23 +30,41 @@ def check_f0(f0: np.ndarray, sampling_rate: int) -> np.ndarray:
     voiced = np.flatnonzero((f0 != 0) & ~np.isnan(f0))
     low, high = (f0[voiced].min(), f0[voiced].max()) if len(voiced) else (MIN_F0, MIN_F0)
     if low < MIN_F0 or high > sampling_rate / 2:
-        cause = ": is it log F0, or normalised?" if high < MIN_F0 else ""
+        cause = ""
+        if high < MIN_F0:
+            cause = ": is it log F0, or normalised?"
+        elif low < MIN_F0:
+            cause = f": unvoiced frames must be 0 or NaN, and {np.sum(f0[voiced] < MIN_F0)} lie below that range"
         raise ValueError(
             f"F0 runs from {low:g} to {high:g}, but must be in Hz, from {MIN_F0:g} to {sampling_rate // 2}{cause}"
         )
     return voiced
 
 
-def clean_f0(f0: np.ndarray, frames: int, sampling_rate: int) -> np.ndarray | None:
-    """Hz for every frame, with zeros and NaN interpolated in log frequency. None if no frame is voiced."""
+def _in_sung_gap(voiced: np.ndarray, mel: np.ndarray, definition: MelDefinition) -> np.ndarray:
+    """For each frame: whether the track leaves it out, in a stretch where the mel goes on singing."""
+    bands = max(1, np.searchsorted(band_edges(definition)[1:-1], VOICE_HZ))
+    level, is_gap = 20 * definition.to_log10 * mel[:, :bands].max(1), np.ones(len(mel), bool)
+    is_gap[voiced] = False
+    gap_number, is_sung = np.cumsum(~is_gap), is_gap & (level > np.median(level[voiced]) - VOICE_DB)
+    sung_seconds = np.bincount(gap_number, is_sung) * definition.hop_length / definition.sampling_rate
+    return is_gap & (sung_seconds[gap_number] > VOICE_SECONDS)
+
+
+def clean_f0(f0: np.ndarray, mel: np.ndarray, definition: MelDefinition) -> np.ndarray | None:
+    """Hz for each frame of a raw log-mel, or None if no frame is voiced.
+
+    Zeros and NaN are interpolated in log frequency. Where the mel sings on, they are zero, for a pitch head to fill.
+    """
     if sum(size > 1 for size in f0.shape) > 1:
         raise ValueError(f"F0 must have one value per frame, not the shape {list(f0.shape)}")
-    f0 = fit_length(f0.reshape(-1), frames, "the F0").astype(np.float64)
-    if len(voiced := check_f0(f0, sampling_rate)) == 0:
+    f0 = fit_length(f0.reshape(-1), len(mel), "the F0").astype(np.float64)
+    if len(voiced := check_f0(f0, definition.sampling_rate)) == 0:
         return None
-    return np.exp(np.interp(np.arange(frames), voiced, np.log(f0[voiced]))).astype(np.float32)
+    filled = np.exp(np.interp(np.arange(len(mel)), voiced, np.log(f0[voiced])))
+    return np.where(_in_sung_gap(voiced, mel, definition), 0, filled).astype(np.float32)
 
 
-def read_f0(path: Path, frames: int, sampling_rate: int) -> np.ndarray | None:
+def read_f0(path: Path, mel: np.ndarray, definition: MelDefinition) -> np.ndarray | None:
     with naming(path):
-        return clean_f0(read_array(path), frames, sampling_rate)
+        return clean_f0(read_array(path), mel, definition)

@@ -8,6 +8,7 @@ import numpy as np
 from .audio import check_rate, resample
 
 GATE_WINDOW, GATE_HOLD, LOUDNESS_BLOCK = 0.02, 0.06, 0.4  # seconds
+SILENT_PEAK = 10 ** (-70 / 20)  # as loudness is gated; no model renders exact zeros
 FILTER_BLOCK = 1 << 22  # samples
 
 
@@ -59,8 +60,8 @@ class PostProcessing:
         if self.fade:
             wave = fade(wave, round(self.fade * rate / 1000))
         wave = resample(wave, rate, rate := self.output_rate or rate)
-        if self.peak is not None and wave.any():
-            wave = wave * np.float32(10 ** (self.peak / 20) / np.abs(wave).max())
+        if self.peak is not None and (peak := np.abs(wave).max(initial=0)) > SILENT_PEAK:
+            wave = wave * np.float32(10 ** (self.peak / 20) / peak)
         if self.loudness is not None and math.isfinite(measured := loudness(wave, rate)):
             wave = wave * np.float32(10 ** ((self.loudness - measured) / 20))
         return wave, rate

@@ -1,5 +1,6 @@
 """What the commands take as input: recordings, mels, folders of them, and the recipe's metadata.jsonl."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from processing import dump
 from processing.audio import AUDIO_SUFFIXES, UNDECODED_SUFFIXES, find_files, is_own_output, open_audio, read_audio
 from processing.files import naming, read_array
 from processing.mel import MelDefinition, log_mel
-from processing.mel_checks import as_frames, check_plausible
+from processing.mel_checks import as_frames, check_plausible, find_padding
 from processing.pitch import f0_beside, read_f0
 
 from .messages import report_skipped
@@ -100,11 +101,13 @@ def read_features(
         else:
             normalised = item.metadata and dump.is_normalised(item.metadata)
             mel = as_frames(read_array(item.path), definition, None if normalised else options.log_base)
+            padding = find_padding(mel, definition)
             if item.metadata:
                 dump.check_definition(item.metadata, definition)
                 wave = read_array(item.wave) if item.wave and item.wave.is_file() else None
                 mel = _denormalised(mel, item.metadata, statistics) if normalised else mel
             if options.check:
-                check_plausible(mel, definition)
+                check_plausible(mel[~padding] if padding.any() else mel, definition)
+            mel[padding] = math.log(definition.mel_floor, definition.log_base)  # zeros would be far past full scale
     track = f0_beside(item.path)
-    return Features(mel, read_f0(track, len(mel), definition.sampling_rate) if track else None, wave)
+    return Features(mel, read_f0(track, mel, definition) if track else None, wave)

@@ -10,6 +10,7 @@ import numpy as np
 
 from processing.audio import resample
 from processing.mel import MelDefinition, band_edges, log_mel
+from processing.pitch import fit_length
 
 from . import DEFAULT_MODEL
 from .model_folder import load_for_rendering
@@ -41,14 +42,21 @@ def estimate_f0(wave: np.ndarray, definition: MelDefinition) -> np.ndarray:
     return np.exp(np.interp(definition.frame_times(frames), own.frame_times(len(f0)), np.log(f0))).astype(np.float32)
 
 
-def _loud_frames(mel: np.ndarray, definition: MelDefinition) -> np.ndarray:
-    """A pause has no pitch to compare."""
+def completed_f0(f0: np.ndarray | None, wave: np.ndarray, definition: MelDefinition) -> np.ndarray:
+    """A cleaned track, with estimates where it is zero or missing."""
+    if f0 is None:
+        return estimate_f0(wave, definition)
+    return f0 if f0.all() else np.where(f0 > 0, f0, fit_length(estimate_f0(wave, definition), len(f0), "the recording"))
+
+
+def _loud_frames(f0: np.ndarray, mel: np.ndarray, definition: MelDefinition) -> np.ndarray:
+    """Of those that have an F0. A pause has no pitch to compare."""
     level = 20 * definition.to_log10 * mel.max(1)
-    return np.flatnonzero(level >= level.max() - LOUD_DB)
+    return np.flatnonzero((f0 > 0) & (level >= level[f0 > 0].max() - LOUD_DB))
 
 
 def _refuse_cents(f0: np.ndarray, mel: np.ndarray, definition: MelDefinition) -> None:
-    loud = _loud_frames(mel[: len(f0)], definition)
+    loud = _loud_frames(f0, mel, definition)
     loudest_hz = band_edges(definition)[1:-1][mel[loud].argmax(1)]
     if np.mean(loudest_hz < f0[loud] / 2) > 0.5:
         raise ValueError("the F0 must be in Hz, but lies far above the sound: is it in cents?")
@@ -58,15 +66,15 @@ def _refuse_midi(f0: np.ndarray, mel: np.ndarray, wave: np.ndarray | None, defin
     if wave is None and definition != _teacher_definition():
         return  # the pitch head cannot hear it
     heard = _teacher().estimate_f0(mel).numpy() if wave is None else estimate_f0(wave, definition)
-    loud = _loud_frames(mel[: len(f0)], definition)
+    loud = _loud_frames(f0, mel, definition)
     loud = loud[loud < len(heard)]
     if 2 * np.sum(np.abs(69 + 12 * np.log2(heard[loud] / 440) - f0[loud]) < 1) > len(loud):
         raise ValueError("the F0 must be in Hz, but fits the sound as MIDI note numbers")
 
 
 def check_unit(f0: np.ndarray, mel: np.ndarray, wave: np.ndarray | None, definition: MelDefinition) -> None:
-    """Refuse a track in cents or MIDI numbers. `mel` is the raw log-mel that it goes with."""
-    if np.median(f0) >= LOWEST_CENTS:
+    """Refuse a cleaned track in cents or MIDI numbers. `mel` is the raw log-mel that it goes with."""
+    if (median := np.median(f0[f0 > 0])) >= LOWEST_CENTS:
         _refuse_cents(f0, mel, definition)
-    elif MIDI_NOTES[0] <= np.median(f0) and f0.max() <= MIDI_NOTES[1]:
+    elif MIDI_NOTES[0] <= median and f0.max() <= MIDI_NOTES[1]:
         _refuse_midi(f0, mel, wave, definition)

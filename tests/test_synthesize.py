@@ -179,6 +179,21 @@ def test_mels_as_users_save_them(render):
         np.testing.assert_array_equal(render(MEL.astype(np.float64) * factor, "--log-base", base), clean)
 
 
+def test_padding_is_rendered_as_silence(render):
+    def padded(value, frames):
+        return np.pad(MEL, ((2, frames), (0, 0)), constant_values=value)
+
+    for frames in (3, 400):
+        clean = render(padded(-10, frames), model="default")
+        assert np.abs(clean).max() < 1
+        for value in (0, math.log(1e-5), -100):
+            np.testing.assert_array_equal(render(padded(value, frames), model="default"), clean)
+
+
+def test_peak_normalisation_leaves_silence_silent(render):
+    assert np.abs(render(np.full((50, 80), -10.0), "--peak", -1, model="default")).max() < 1e-4
+
+
 @pytest.mark.parametrize(
     ("mel", "cause"),
     [
@@ -187,6 +202,8 @@ def test_mels_as_users_save_them(render):
         ((MEL - MEL.mean(0)) / MEL.std(0), "normalised"),
         ((MEL - MEL.min()) / np.ptp(MEL) * 8 - 4, "[-4, 4]"),
         (10**MEL, "linear"),
+        (np.pad(10**MEL, ((0, 50), (0, 0))), "linear"),
+        (np.pad(MEL * math.log(10), ((0, 50), (0, 0))), "natural-log"),
         (MEL[:, :64], "80 mel bins"),
         (np.where(MEL < -4, -np.inf, MEL), "infinity"),
         (np.stack([MEL, MEL]), "[frames, 80]"),
@@ -212,6 +229,17 @@ def test_f0_with_gaps_or_off_by_a_frame_gives_the_clean_result(render, capsys):
     for f0, cause in ((clean[:75], "75 frames"), (np.log(clean), "log F0"), (-clean, "Hz"), (clean * np.inf, "Hz")):
         assert render(MEL, f0=f0, model="default") is None
         assert cause in (error := capsys.readouterr().err) and "clip.f0.npy" in error
+
+
+def test_notes_that_an_f0_file_leaves_out_follow_the_pitch_head(render, default_model, capsys):
+    low, high = (log_mel(held_note(hz, 24000, 0.5), MelDefinition()) for hz in (220, 330))
+    f0 = np.r_[np.full(len(low), 220.0), np.zeros(len(high))]
+    sung_on = render(np.r_[low, high], "--torch", f0=f0, model="default")
+    assert decibels(sung_on, default_model(np.r_[low, high], f0=f0, seed=0).numpy()) < -60
+    paused = np.r_[low, high - 2]
+    np.testing.assert_array_equal(*(render(paused, f0=track, model="default") for track in (f0, f0 * 0 + 220)))
+    assert render(paused, f0=np.where(f0, f0, -1), model="default") is None
+    assert "unvoiced frames must be 0 or NaN" in capsys.readouterr().err
 
 
 def test_f0_in_midi_numbers_or_cents_is_named_but_extreme_pitches_are_sung(render, default_model, capsys):

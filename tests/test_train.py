@@ -125,11 +125,35 @@ def test_an_early_stops_model_does_not_compete_for_best(recordings, tmp_path, mo
 
 def test_dev_scores_pass_over_a_silent_opening(tmp_path):
     errors = []
-    for name, seconds in (("prompt", 0), ("late", 8)):
-        data = write_wav(tmp_path / name / "a.wav", np.pad(PHRASE, (seconds * 24000, 0))).parent
+    dither = np.random.default_rng(0).integers(-1, 2, 8 * 24000) / 32768
+    for name, opening in (("prompt", dither[:0]), ("late", dither * 0), ("dithered", dither)):
+        data = write_wav(tmp_path / name / "a.wav", np.r_[opening, PHRASE]).parent
         assert train(data, run := tmp_path / f"{name}-run", "--max-steps", 1, *sets(pitch_batch_size=4)) == 0
         errors += curve(run, "dev/mel_error_db")
     assert errors[1] == pytest.approx(errors[0], rel=0.3)
+    assert errors[2] == pytest.approx(errors[1], rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("dev", "split"), [(PHRASE[:24000], "dev"), (PHRASE[9000:9300], "training"), (PHRASE / 100, "training")]
+)
+def test_a_scrap_or_a_faint_dev_clip_does_not_choose_the_model(dev, split, tmp_path, capsys):
+    write_wav(tmp_path / "data/train/a.wav", PHRASE)
+    write_wav(tmp_path / "data/dev/b.wav", dev)
+    assert train(tmp_path / "data", tmp_path / "run", *NOISE, "--max-steps", 1) == 0
+    assert f"Step 1: {split} mel_error_db" in capsys.readouterr().err
+    assert f"{split} clips; lower is better" in (tmp_path / "run/README.md").read_text()
+
+
+def test_a_finished_run_keeps_its_model_and_card_until_it_trains_again(recordings, tmp_path, capsys):
+    assert train(recordings, run := tmp_path / "run", *NOISE, "--max-steps", 2) == 0
+    card = (run / "README.md").read_text()
+    assert train(recordings, run, *NOISE, "--max-steps", 2, "--learning-rate", 0.25) == 0
+    write_wav(recordings / "one more.wav")
+    assert train(recordings, run, *NOISE, "--max-steps", 2) == 1
+    assert "raise --max-steps" in capsys.readouterr().err and (run / "README.md").read_text() == card
+    assert train(recordings, run, *NOISE, "--max-steps", 3) == 0
+    assert "changed the data" in capsys.readouterr().err
 
 
 def test_a_changed_setting_is_applied_or_refused(recordings, tmp_path, capsys):
@@ -242,6 +266,19 @@ def test_labels_in_midi_numbers_are_not_trained_on(tmp_path):
         np.save(tmp_path / f"{name}.f0.npy", np.full(len(log_mel(wave, definition)), label))
     (skipped,) = load_data(DataSource(str(tmp_path)), definition, True).skipped
     assert skipped.startswith("b: the F0") and "MIDI" in skipped
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_notes_without_a_label_get_the_pitch_heads(prepared, tmp_path):
+    wave = np.r_[held_note(220, 24000, 0.64), held_note(330, 24000, 0.64)]
+    data = write_wav(tmp_path / "data/a.wav", wave).parent
+    np.save(data / "a.f0.npy", np.repeat([221.0, 0], 120))
+    if prepared:
+        assert pwgan("prepare", data, "-o", data := tmp_path / "dump") == 0
+        assert np.load(data / "train/raw/a_f0.npy").all()
+    f0 = load_data(DataSource(str(data)), MelDefinition(), True).train[0].f0.read()
+    np.testing.assert_allclose(f0[:120], 221, rtol=1e-6)
+    np.testing.assert_allclose(f0[140:220], 330, rtol=0.02)
 
 
 def test_crops_can_avoid_silence(tmp_path):

@@ -17,7 +17,7 @@ from processing.files import naming, read_array, safe_name, write_array
 from processing.mel import MelDefinition, log_mel
 from processing.pitch import LENGTH_SLACK, clean_f0
 
-from ..labels import check_unit, estimate_f0, teacher_digest
+from ..labels import check_unit, completed_f0, teacher_digest
 from ..messages import describe_error
 
 # Mean log10 distance from the recording's own mel: above the first, a mel was predicted; above the second, it is wrong.
@@ -101,16 +101,17 @@ def _label(row: dump.Row, clip: Clip, wave: np.ndarray, definition: MelDefinitio
     given = f0 = None
     if row.get("f0"):
         with naming(row["f0"]):
-            f0 = clean_f0(given := read_array(Path(row["f0"])), clip.frames, definition.sampling_rate)
+            f0 = clean_f0(given := read_array(Path(row["f0"])), mel := clip.mel(), definition)
     if given is not None and f0 is not None:
-        check_unit(f0, clip.mel(), wave, definition)  # named by its clip: a corpus's row lists the cache's copy
-        if given.shape == f0.shape and np.allclose(given, f0):
+        check_unit(f0, mel, wave, definition)  # named by its clip: a corpus's row lists the cache's copy
+        if given.shape == f0.shape and f0.all() and np.allclose(given, f0):
             return StoredArray.at(Path(row["f0"]))
     digest = hashlib.sha256(repr(definition).encode() + teacher_digest())
-    digest.update((wave if f0 is None else f0).data)
+    for array in (wave,) if f0 is None else (wave, f0):
+        digest.update(array.data)
     if not (path := cache / f"{digest.hexdigest()[:24]}.npy").exists():
         cache.mkdir(parents=True, exist_ok=True)
-        write_array(path, estimate_f0(wave, definition) if f0 is None else f0)
+        write_array(path, completed_f0(f0, wave, definition))
     return StoredArray.at(path)
 
 

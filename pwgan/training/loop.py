@@ -172,7 +172,8 @@ def run_steps(
                 save_checkpoint(run, state, origin)
             if scoring or (stop and not monitor.has_contender):
                 scores = monitor.evaluate(state, stand_in=not scoring)
-                notice(f"Step {state.step}: " + ", ".join(f"dev {name} {value:.3f}" for name, value in scores.items()))
+                named = (f"{monitor.split} {name} {value:.3f}" for name, value in scores.items())
+                notice(f"Step {state.step}: {', '.join(named)}")
     return stop
 
 
@@ -206,7 +207,12 @@ def train(request: Request, began: float | None = None) -> int:
         if checkpoint:
             state = build_state(config, FAMILIES[config.architecture][0](**header["model"]), accelerator)
             restore(checkpoint, state)
-            changes += ["changed the data"] if header["data"] != data.fingerprint() else []
+            if header["data"] != data.fingerprint():
+                if state.step >= config.max_steps:
+                    raise ValueError(
+                        f"{run} is finished, at step {state.step}: raise --max-steps to train on the changed data"
+                    )
+                changes.append("changed the data")
             say(f"Resuming from step {state.step}" + "".join(f"\n  {change}" for change in changes))
         else:
             base = None if plan.start_from == "scratch" else model_folder.load_config(plan.start_from)
@@ -225,9 +231,10 @@ def train(request: Request, began: float | None = None) -> int:
         if accelerator.is_main_process:
             report_skipped(data.skipped)
             about = origin | {"corpus": model_folder.public_name(request.source.data)}
-            monitor = Monitor(run, data, about, request.push_to_hub or run.resolve().name, state.step)
+            monitor = Monitor(run, data, about, request.push_to_hub or run.resolve().name, state)
             resources.callback(monitor.writer.close)
-            if state.step >= config.max_steps:  # the last run may have died between its checkpoint and its model
+            is_stored = monitor.has_contender and monitor.best["step"] == state.step
+            if state.step >= config.max_steps and not is_stored:  # a run may die between its checkpoint and its model
                 monitor.evaluate(state)
         keep_freed_memory()
         stop = run_steps(state, data, run, origin, monitor, began)

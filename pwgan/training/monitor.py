@@ -22,21 +22,33 @@ from .state import State, folded_copy
 
 RECORD = "training.json"
 DEV_CLIPS, DEV_SECONDS, SAMPLE_CLIPS = 8, 5, 2
+FAINT = 10 ** (-30 / 20)  # of a peak
 
 
-def _excerpt(clip: Clip, frames: int, hop: int) -> tuple[np.ndarray, np.ndarray]:
-    """The mel and samples of a clip's opening or, since silence alone has no scores, of its first sound."""
-    start = 0
-    if not clip.wave.read(0, frames * hop).any():
-        start = min(int((clip.wave.read() != 0).argmax()) // hop, clip.frames - 1)
-    mel = clip.mel(start, start + frames)
-    return mel, clip.wave.read(start * hop, (start + len(mel)) * hop)
+def _scored_clips(data: TrainingData, second: int) -> tuple[str, list[Clip]]:
+    """A split's name and clips. Scraps and faint clips are passed over, since they would choose a model by chance."""
+    frames, peak = np.median([(clip.frames, clip.peak) for clip in data.train], 0)
+
+    def telling(clips: list[Clip]) -> list[Clip]:
+        return [clip for clip in clips if clip.frames >= min(second, frames / 2) and clip.peak >= FAINT * peak]
+
+    split, clips = ("dev", dev) if (dev := telling(data.dev)) else ("training", telling(data.train) or data.train)
+    return split, clips[:DEV_CLIPS]
+
+
+def _first_scored_frame(clip: Clip, frames: int, hop: int) -> int:
+    """The clip's opening or, if that is mostly silence or dither, its first sound."""
+    start = min(int((np.abs(clip.wave.read()) > FAINT * clip.peak).argmax()) // hop, clip.frames - 1)
+    return start if start > frames // 2 else 0
 
 
 class Monitor:
-    def __init__(self, run: Path, data: TrainingData, origin: dict[str, Any], name: str, step: int) -> None:
+    def __init__(self, run: Path, data: TrainingData, origin: dict[str, Any], name: str, state: State) -> None:
         self.run, self.data, self.origin, self.name = run, data, origin, name
-        self.writer = SummaryWriter(str(run / "logs"), purge_step=step + 1 if step else None)
+        hop, rate = state.config.definition.hop_length, state.config.definition.sampling_rate
+        self.frames, (self.split, clips) = DEV_SECONDS * rate // hop, _scored_clips(data, rate // hop)
+        self.excerpts = [(clip, _first_scored_frame(clip, self.frames, hop)) for clip in clips]
+        self.writer = SummaryWriter(str(run / "logs"), purge_step=state.step + 1 if state.step else None)
         self.best = read_json(run / RECORD) if (run / RECORD).exists() else {}
 
     def log(self, values: dict[str, float], step: int) -> None:
@@ -45,11 +57,12 @@ class Monitor:
 
     @torch.no_grad()
     def score(self, model: Any, step: int, device: torch.device) -> dict[str, float]:
-        """From the mel alone, with fixed noise. A corpus too small for a dev split is scored on training clips."""
+        """From the mel alone, with fixed noise."""
         definition, scores = MelDefinition.of(model.config), []
         hop, rate = definition.hop_length, definition.sampling_rate
-        for index, clip in enumerate((self.data.dev or self.data.train)[:DEV_CLIPS]):
-            mel, real = _excerpt(clip, DEV_SECONDS * rate // hop, hop)
+        for index, (clip, start) in enumerate(self.excerpts):
+            mel = clip.mel(start, start + self.frames)
+            real = clip.wave.read(start * hop, (start + len(mel)) * hop)
             fake = model.to(device)(mel, seed=0).cpu()
             mels = {"recording": log_mel(real, definition), "generated": log_mel(fake.numpy(), definition)}
             scores.append((definition.distance_db(*mels.values()), stft_distance(fake.numpy(), real)))
@@ -73,7 +86,10 @@ class Monitor:
         adversarial = bool(state.discriminator and state.discriminator.updates)
         record = {"data": self.origin["data"], "adversarial": adversarial, "step": state.step, "scores": scores}
         record |= {"stand_in": True} if stand_in else {}
-        comparable = all(self.best.get(key) == record[key] for key in ("data", "adversarial")) and self.has_contender
+        if self.excerpts != [(clip, 0) for clip in (self.data.dev or self.data.train)[:DEV_CLIPS]]:
+            record["excerpts"] = [[clip.checksum, start] for clip, start in self.excerpts]  # if not the usual ones
+        same_contest = all(self.best.get(key) == record.get(key) for key in ("data", "adversarial", "excerpts"))
+        comparable = same_contest and self.has_contender
         if np.isfinite(scores["stft_distance"]) and (
             not comparable or scores["stft_distance"] <= self.best["scores"]["stft_distance"]
         ):
@@ -109,7 +125,7 @@ class Monitor:
         }
         if state.discriminator is None:
             settings = {key: value for key, value in settings.items() if "discriminator" not in key}
-        where = f"the first {DEV_SECONDS} s of up to {DEV_CLIPS} {'dev' if data.dev else 'training'} clips"
+        where = f"up to {DEV_SECONDS} s each of up to {DEV_CLIPS} {self.split} clips"
         sections = {
             "Data": cards.table(facts, ("fact", "value")),
             "Scores": f"On {where}; lower is better. These are not a listening test.\n\n"

@@ -12,7 +12,7 @@ from processing.corpus import SPLITS
 from processing.files import locked, staged
 from processing.mel import MelDefinition
 
-from ..labels import estimate_f0
+from ..labels import completed_f0
 from ..messages import notice, report_skipped
 from ..model_folder import quiet_libraries
 from ..plots import alignment_figure, picture_bytes
@@ -34,9 +34,8 @@ def check_replaceable(output: Path, parts: list[str]) -> None:
 
 def _place(row: dump.Row, folder: Path, definition: MelDefinition) -> dump.Row:
     row |= {key: Path(row[key]).replace(folder / Path(row[key]).name) for key in dump.ARRAY_KEYS if row[key]}
-    if not row["f0"]:
-        row["f0"] = folder / f"{row['utt_id']}_f0.npy"
-        np.save(row["f0"], estimate_f0(np.load(row["wave"]), definition))
+    given, row["f0"] = np.load(row["f0"]) if row["f0"] else None, folder / f"{row['utt_id']}_f0.npy"
+    np.save(row["f0"], completed_f0(given, np.load(row["wave"]), definition))
     return row
 
 
