@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import numpy as np
 import soundfile
@@ -22,6 +22,7 @@ BLOCK_VALUES = 1 << 20
 UNKNOWN_LENGTH = 2**63 - 1  # libsndfile's
 MAX_UNREAD_BYTES = 4096  # above any padding frame or short tag
 MIN_MONO_SHARE = 0.01  # of the channels' power
+SILENT_PEAK = 10 ** (-70 / 20)  # above dither, and above what the bundled model makes of silence
 SOFTWARE = "pwgan"
 
 
@@ -119,9 +120,12 @@ def is_own_output(path: Path) -> bool:
     return False
 
 
-def write_audio(path: Path, wave: np.ndarray, rate: int, subtype: str = "PCM_16") -> float:
-    """Write a WAV. An integer one that would clip is turned down; returns by how many decibels."""
+def write_audio(path: Path, wave: np.ndarray, rate: int, subtype: Literal["PCM_16", "FLOAT"] = "PCM_16") -> float:
+    """Write a WAV. A 16-bit one that would clip is turned down; returns by how many decibels."""
     peak = 1.0 if subtype == "FLOAT" else max(1.0, float(checked_wave(wave).max()), -float(wave.min()))
+    if subtype == "PCM_16":  # libsndfile rounds down, which makes silence flicker between 0 and -1
+        wave = wave * np.float32(32768 / peak)
+        wave = wave.round(out=wave).clip(max=32767, out=wave).astype(np.int16)
     with atomic_file(path, durable=False) as partial:
-        partial.write_bytes(wav_bytes(wave / peak if peak > 1 else wave, rate, subtype))
+        partial.write_bytes(wav_bytes(wave, rate, subtype))
     return 20 * float(np.log10(peak))

@@ -6,9 +6,7 @@ subclass, so nothing here may test for it.
 """
 
 import hashlib
-import io
 import os
-import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,8 +16,9 @@ from typing import Any
 import datasets
 import numpy as np
 
-from .audio import check_duration, check_rate, checked_wave, find_files, read_audio, resample
-from .corpus import SPLIT_OF_NAME, SPLITS, Listing, Recording, find_segments, list_folder, list_opencpop, with_dev
+from .audio import read_audio
+from .corpus import SPLITS, Listing, Recording, find_segments, list_folder, list_opencpop, with_dev
+from .dataset_audio import audio_table, content_digest, is_dataset, load_dataset, our_splits, read_row
 from .files import is_hub_id, unique_names
 from .mel import MelDefinition, fit_to_frames, log_mel
 from .pitch import f0_beside, read_f0
@@ -124,58 +123,25 @@ class FolderBuilder(CorpusBuilder):
         return (listing := list_folder(Path(source))), listing.file_states()
 
 
-def _is_saved_dataset(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in ("dataset_dict.json", "state.json"))
-
-
-def _is_dataset(folder: Path) -> bool:
-    return _is_saved_dataset(folder) or (any(folder.rglob("*.parquet")) and not find_files(folder)[0])
-
-
-def _load_dataset(name: str) -> Any:
-    try:
-        return (datasets.load_from_disk if _is_saved_dataset(Path(name)) else datasets.load_dataset)(name)
-    except (OSError, ValueError, datasets.exceptions.DatasetGenerationError) as error:
-        what = "the dataset cannot be read" if Path(name).exists() else "no such folder, and no dataset from the Hub"
-        raise ValueError(f"{name}: {what} ({error.__cause__ or error})") from error
-
-
 class HubBuilder(CorpusBuilder):
     """A Hugging Face dataset of audio: its id, a folder of Parquet files or from `save_to_disk`, or the object."""
 
     def list_recordings(self, source: Any) -> tuple[Listing, object]:
         if isinstance(source, str | os.PathLike):
-            source = _load_dataset(str(source))
-        self.tables = {}
-        for name, rows in (source if isinstance(source, dict) else {"train": source}).items():
-            audio = [
-                column
-                for column, kind in rows.features.items()
-                if isinstance(kind, datasets.Audio) or column == "audio"
-            ]
-            if not audio:
-                raise ValueError(f"the dataset has no audio column among {', '.join(rows.column_names)}")
-            # Arrow format hands over the stored bytes, so `datasets` needs no decoder of its own.
-            self.tables[str(name)] = rows.select_columns(audio[0]).with_format("arrow")
+            source = load_dataset(str(source))
+        given = {str(name): rows for name, rows in (source if isinstance(source, dict) else {"train": source}).items()}
+        splits = our_splits(list(given))
+        self.tables = {name: audio_table(given[name]) for name in splits}
         places = [(name, row) for name, rows in self.tables.items() for row in range(len(rows))]
         ids = unique_names(f"{name}-{row:07d}" for name, row in places)
-        splits = [SPLIT_OF_NAME.get(re.split("[._-]", name.lower())[0], "train") for name, _ in places]
-        return Listing(with_dev(ids, splits, places)), [(name, rows._fingerprint) for name, rows in self.tables.items()]
+        skipped = [f"the split {name}: it is not named train, dev or test" for name in given if name not in splits]
+        listing = Listing(with_dev(ids, [splits[name] for name, _ in places], places), skipped)
+        return listing, [(name, content_digest(rows)) for name, rows in self.tables.items()]
 
     def read(self, recording: Recording) -> np.ndarray:
         assert isinstance(recording.source, tuple)
-        (name, row), rate = recording.source, self.definition.sampling_rate
-        audio = self.tables[name][row].column(0)[0].as_py() or {}
-        audio = {"path": audio} if isinstance(audio, str) else audio
-        if audio.get("array") is not None:
-            check_rate(audio["sampling_rate"])
-            check_duration(len(audio["array"]) / audio["sampling_rate"])
-            return resample(checked_wave(np.array(audio["array"], np.float32)), audio["sampling_rate"], rate)
-        if audio.get("bytes"):
-            return read_audio(io.BytesIO(audio["bytes"]), rate)
-        if not audio.get("path"):
-            raise ValueError("its row holds no audio")
-        return read_audio(datasets.utils.file_utils.xopen(audio["path"], "rb"), rate)
+        name, row = recording.source
+        return read_row(self.tables[name], row, self.definition.sampling_rate)
 
 
 def load_corpus(
@@ -185,7 +151,7 @@ def load_corpus(
     builder: type[CorpusBuilder] = HubBuilder
     if isinstance(source, str | os.PathLike):
         folder = Path(source)
-        if folder.is_dir() and not _is_dataset(folder):
+        if folder.is_dir() and not is_dataset(folder):
             builder = OpencpopBuilder if find_segments(folder) else FolderBuilder
         elif not folder.is_dir() and (folder.exists() or not is_hub_id(str(source))):
             raise ValueError(

@@ -23,6 +23,11 @@ class Recording:
     source: Path | tuple[str, int]  # a file, or a dataset's split and row
 
 
+def file_state(path: Path) -> tuple[int, int, int] | None:
+    stat = path.stat() if path.exists() else None
+    return stat and (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
 @dataclass
 class Listing:
     recordings: list[Recording]
@@ -34,9 +39,7 @@ class Listing:
         for recording in self.recordings:
             assert isinstance(recording.source, Path)
             for path in (recording.source, f0_beside(recording.source)):
-                stat = path.stat() if path and path.exists() else None
-                when = stat and (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-                states.append((recording.utt_id, recording.split, path and str(path.resolve()), when))
+                states.append((recording.utt_id, recording.split, path and (str(path.resolve()), file_state(path))))
         return states
 
 

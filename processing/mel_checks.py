@@ -11,6 +11,7 @@ MAX_RMS, MAX_CENTRED_RMS = 5.0, 1.5  # of the loudest frames; full scale is 1
 FLOOR_SLACK = 1.0  # decades by which an acoustic model may undershoot the floor
 SHARPEST_PEAKS = 1.4  # times what the analysis window allows; natural logs give 2.3
 SAMPLE_FRAMES = 20_000
+ROUNDING = 1e-5  # of a value that was normalised and restored
 
 
 def as_frames(array: np.ndarray, definition: MelDefinition, log_base: str | None = None) -> np.ndarray:
@@ -48,11 +49,23 @@ def _lowest_log10(definition: MelDefinition) -> float:
     return math.log10(min(definition.mel_floor, 1e-10)) / definition.power - FLOOR_SLACK
 
 
-def find_padding(mel: np.ndarray, definition: MelDefinition) -> np.ndarray:
-    """Frames that hold one value, which is zero or far under the floor. A mel of nothing else has no padding."""
+def _find_padding(mel: np.ndarray, definition: MelDefinition) -> np.ndarray:
+    """Frames of one value: zero, which is far past full scale, or far under the floor. None if all are such."""
     value = mel.max(1)
-    padding = (value == mel.min(1)) & ((value == 0) | (value * definition.to_log10 < _lowest_log10(definition)))
+    is_filler = (np.abs(value) < ROUNDING) | (value * definition.to_log10 < _lowest_log10(definition))
+    padding = is_filler & (value - mel.min(1) < ROUNDING)
     return padding & ~padding.all()
+
+
+def as_raw(mel: np.ndarray, statistics: np.ndarray | None, definition: MelDefinition) -> tuple[np.ndarray, np.ndarray]:
+    """The mel without normalisation and with silence for its padding, changed in place; and which frames that is."""
+    padding = _find_padding(mel, definition)
+    if statistics is not None:
+        mel *= statistics[1]
+        mel += statistics[0]
+        padding |= _find_padding(mel, definition)
+    mel[padding] = math.log(definition.mel_floor, definition.log_base)
+    return mel, padding
 
 
 def _loudest_rms(decades: np.ndarray, definition: MelDefinition) -> float:

@@ -9,7 +9,10 @@ from .mel import MelDefinition, band_edges
 
 MIN_F0 = 20.0
 LENGTH_SLACK = 2  # frames by which trackers' framings differ
-VOICE_HZ, VOICE_DB, VOICE_SECONDS = 1500, 10, 0.2  # what tells a sung gap from a pause or a consonant
+VOICE_HZ = 1500  # a consonant has little below it
+NOTE_SECONDS, NOTE_DB = 0.2, 10  # a gap is sung if it stays this near the voiced frames' level for so long,
+PHRASE_SECONDS, PHRASE_DB = 1.0, 20  # or this far above the pauses' for longer than a breath
+SOFTEST_DB = 30  # under the voiced frames; room noise also lies far above digital silence
 
 
 def f0_beside(path: Path) -> Path | None:
@@ -46,9 +49,14 @@ def _in_sung_gap(voiced: np.ndarray, mel: np.ndarray, definition: MelDefinition)
     bands = max(1, np.searchsorted(band_edges(definition)[1:-1], VOICE_HZ))
     level, is_gap = 20 * definition.to_log10 * mel[:, :bands].max(1), np.ones(len(mel), bool)
     is_gap[voiced] = False
-    gap_number, is_sung = np.cumsum(~is_gap), is_gap & (level > np.median(level[voiced]) - VOICE_DB)
-    sung_seconds = np.bincount(gap_number, is_sung) * definition.hop_length / definition.sampling_rate
-    return is_gap & (sung_seconds[gap_number] > VOICE_SECONDS)
+    gap_number, usual = np.cumsum(~is_gap), np.median(level[voiced])
+
+    def seconds_above(db: float) -> np.ndarray:
+        return np.bincount(gap_number, is_gap & (level > db)) * definition.hop_length / definition.sampling_rate
+
+    softest = max(np.percentile(level, 5) + PHRASE_DB, usual - SOFTEST_DB)
+    is_sung = (seconds_above(usual - NOTE_DB) > NOTE_SECONDS) | (seconds_above(softest) > PHRASE_SECONDS)
+    return is_gap & is_sung[gap_number]
 
 
 def clean_f0(f0: np.ndarray, mel: np.ndarray, definition: MelDefinition) -> np.ndarray | None:

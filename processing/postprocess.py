@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .audio import check_rate, resample
+from .audio import SILENT_PEAK, check_rate, resample
 
 GATE_WINDOW, GATE_HOLD, LOUDNESS_BLOCK = 0.02, 0.06, 0.4  # seconds
-SILENT_PEAK = 10 ** (-70 / 20)  # as loudness is gated; no model renders exact zeros
 FILTER_BLOCK = 1 << 22  # samples
 
 

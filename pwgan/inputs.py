@@ -1,6 +1,5 @@
 """What the commands take as input: recordings, mels, folders of them, and the recipe's metadata.jsonl."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from processing import dump
 from processing.audio import AUDIO_SUFFIXES, UNDECODED_SUFFIXES, find_files, is_own_output, open_audio, read_audio
 from processing.files import naming, read_array
 from processing.mel import MelDefinition, log_mel
-from processing.mel_checks import as_frames, check_plausible, find_padding
+from processing.mel_checks import as_frames, as_raw, check_plausible
 from processing.pitch import f0_beside, read_f0
 
 from .messages import report_skipped
@@ -82,32 +81,31 @@ def check_only_recording(inputs: Sequence[Input]) -> None:
             pass
 
 
-def _denormalised(mel: np.ndarray, metadata: Path, fallback: np.ndarray | None) -> np.ndarray:
+def _normalised_by(metadata: Path, fallback: np.ndarray | None) -> np.ndarray:
     if (statistics := dump.find_statistics(metadata)) is None and (statistics := fallback) is None:
         raise ValueError(
             f"it is normalised, and neither its dump (train/{dump.STATISTICS}) nor the model has statistics"
         )
-    return mel * statistics[1] + statistics[0]
+    return statistics
 
 
 def read_features(
     item: Input, definition: MelDefinition, statistics: np.ndarray | None = None, options: MelOptions | None = None
 ) -> Features:
     """`statistics` are the model's, for normalised features whose dump has lost its own."""
-    options, wave = options or MelOptions(), None
+    options, wave, undone = options or MelOptions(), None, None
     with naming(item.path):
         if item.path.suffix.lower() != ".npy":
             mel = log_mel(wave := read_audio(item.path, definition.sampling_rate), definition)
         else:
             normalised = item.metadata and dump.is_normalised(item.metadata)
             mel = as_frames(read_array(item.path), definition, None if normalised else options.log_base)
-            padding = find_padding(mel, definition)
             if item.metadata:
                 dump.check_definition(item.metadata, definition)
                 wave = read_array(item.wave) if item.wave and item.wave.is_file() else None
-                mel = _denormalised(mel, item.metadata, statistics) if normalised else mel
+                undone = _normalised_by(item.metadata, statistics) if normalised else None
+            mel, padding = as_raw(mel, undone, definition)
             if options.check:
                 check_plausible(mel[~padding] if padding.any() else mel, definition)
-            mel[padding] = math.log(definition.mel_floor, definition.log_base)  # zeros would be far past full scale
     track = f0_beside(item.path)
     return Features(mel, read_f0(track, mel, definition) if track else None, wave)

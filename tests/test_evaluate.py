@@ -8,6 +8,7 @@ from helpers import PHRASE, SHARED, needs, needs_shared, pwgan, write_wav
 
 from processing.audio import read_audio
 from processing.voice import held_note
+from pwgan import PWGanConfig, PWGanModel
 from pwgan.arguments import SMOOTHINGS
 from pwgan.evaluation.metrics import Analysis, compare, smooth_mel, summarise
 from pwgan.evaluation.tracker import track_pitch
@@ -57,7 +58,7 @@ def evaluation(tmp_path_factory, tiny_folder):
     write_wav(folder / "in" / f"{MARKUP}.wav", PHRASE[:36000])
     write_wav(folder / "in" / "tiny.wav", PHRASE[5000:5100])
     (folder / "in" / "empty.wav").touch()
-    write_wav(folder / "in" / "late.wav", np.pad(PHRASE, (10 * 24000, 0)))
+    write_wav(folder / "in" / "silent.wav", np.resize([0, 1 / 32768], 24000))
     assert (
         pwgan("evaluate", folder / "in", "-o", folder, "--model", "default", "--model", tiny_folder, "--no-notes") == 1
     )
@@ -67,8 +68,23 @@ def evaluation(tmp_path_factory, tiny_folder):
 def test_scores_rank_the_models_and_name_what_was_skipped(evaluation):
     scores = json.loads((evaluation / "scores.json").read_text())
     trained, untrained = (model["summary"]["mel_error_db"]["mean"] for model in scores["models"].values())
-    assert trained < untrained / 3 and scores["skipped"] == ["empty", "late"]
+    assert trained < untrained / 3 and scores["skipped"] == ["empty", "silent"]
     assert str(evaluation) not in (evaluation / "report.html").read_text()
+
+
+def test_scores_start_at_the_voice_after_room_noise_and_a_click(tmp_path):
+    room = np.random.default_rng(0).normal(0, 1e-3, 3 * 24000)
+    room[9000:9050] = 0.3
+    voice = held_note(220, 24000, 1.0)
+    write_wav(tmp_path / "in/prompt.wav", voice)
+    write_wav(tmp_path / "in/late.wav", np.r_[room, voice])
+    config = PWGanConfig(source="harmonic", layers=0, sampling_rate=22050, fmax=11025)
+    PWGanModel(config).save_pretrained(tmp_path / "other-rate")  # for which the recording is read again
+    flags = ["--model", tmp_path / "other-rate", "--seconds", 1, "--no-notes"]
+    assert pwgan("evaluate", tmp_path / "in", "-o", tmp_path, *flags) == 0
+    clips = json.loads((tmp_path / "scores.json").read_text())["models"]["other-rate"]["clips"]
+    assert clips["late"]["mel_error_db"] == pytest.approx(clips["prompt"]["mel_error_db"], rel=0.15)
+    assert clips["late"]["voicing_error_percent"] < 50 and clips["late"]["f0_error_cents"] is not None
 
 
 @pytest.mark.skipif(

@@ -156,6 +156,46 @@ def test_a_hugging_face_dataset_of_audio(tmp_path):
     assert load_corpus(arrays)[0]["train"][0]["num_frames"] == 101
 
 
+def test_the_cache_follows_a_datasets_audio_and_not_its_file_names(tmp_path):
+    def frames(source):
+        return load_corpus(source)[0]["train"][0]["num_frames"]
+
+    for samples in (6400, 12800):
+        rows = datasets.Dataset.from_dict({"audio": [str(write_wav(tmp_path / "a.wav", PHRASE[:samples]))]})
+        rows.cast_column("audio", datasets.Audio(decode=False)).save_to_disk(saved := tmp_path / str(samples))
+        assert frames(rows) == frames(saved) == samples // 128 + 1
+    assert load_corpus(saved)[0]["train"][0]["feats"] == load_corpus(saved)[0]["train"][0]["feats"]
+
+
+def test_datasets_as_users_lay_them_out(tmp_path):
+    wave, table = PHRASE[:6400], datasets.Dataset.from_dict
+    encoded = write_wav(tmp_path / "a.wav", wave, subtype="FLOAT").read_bytes()
+    for audio in (wave.tolist(), {"array": wave.tolist()}, encoded):
+        (row,) = load_corpus(table({"audio": [audio], "sampling_rate": [24000]}))[0]["train"]
+        np.testing.assert_array_equal(np.load(row["wave"])[:6400], wave)
+    for audio, cause in (
+        (wave.tolist(), "`sampling_rate`"),
+        ({"array": [wave.tolist()] * 2, "sampling_rate": 24000}, "mono floats"),
+        ({"array": [1000] * 6400, "sampling_rate": 24000}, "mono floats"),
+    ):
+        assert cause in load_corpus(table({"audio": [audio]}))[1][0]
+
+    rows = table({"audio": [encoded]})
+    splits, (skipped,) = load_corpus(dict.fromkeys(("train.clean", "testing", "invalidated"), rows))
+    assert ids(splits) == {"train": ["train.clean-0000000"], "test": ["testing-0000000"]} and "invalidated" in skipped
+    assert sum(map(len, load_corpus(dict.fromkeys(("alto", "tenor"), rows))[0].values())) == 2
+
+    stems = table({name: [str(tmp_path / "a.wav")] for name in ("mixture", "vocals")})
+    stems = stems.cast(datasets.Features(dict.fromkeys(stems.features, datasets.Audio(decode=False))))
+    with pytest.raises(ValueError, match="mixture, vocals"):
+        load_corpus(stems)
+    assert len(load_corpus(stems.rename_column("vocals", "audio"))[0]["train"]) == 1
+
+    write_wav(tmp_path / "clone/sample.wav", wave[:999])
+    rows.to_parquet(tmp_path / "clone/data/train-00000-of-00001.parquet")
+    assert ids(load_corpus(tmp_path / "clone")[0]) == {"train": ["train-0000000"]}
+
+
 def test_prepare_repeats_exactly_and_never_replaces_other_files(recordings, tmp_path, capsys):
     assert pwgan("prepare", recordings, "-o", tmp_path / "dump") == 0
     first = snapshot(tmp_path / "dump")

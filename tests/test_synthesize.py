@@ -11,6 +11,7 @@ from helpers import PHRASE, PHRASE_MEL, decibels, needs, pwgan, python, read_wav
 
 from processing.audio import read_audio
 from processing.mel import MelDefinition, log_mel
+from processing.pitch import clean_f0
 from processing.voice import held_note
 
 MEL = PHRASE_MEL[:150].numpy()
@@ -190,8 +191,10 @@ def test_padding_is_rendered_as_silence(render):
             np.testing.assert_array_equal(render(padded(value, frames), model="default"), clean)
 
 
-def test_peak_normalisation_leaves_silence_silent(render):
-    assert np.abs(render(np.full((50, 80), -10.0), "--peak", -1, model="default")).max() < 1e-4
+def test_silence_stays_digital_silence_under_peak_normalisation(tmp_path):
+    silence = write_wav(tmp_path / "a.wav", np.zeros(6400))
+    assert pwgan("synthesize", silence, "-o", tmp_path / "out", "--peak", -1) == 0
+    assert not read_wav(tmp_path / "out/a.wav").any()
 
 
 @pytest.mark.parametrize(
@@ -236,6 +239,8 @@ def test_notes_that_an_f0_file_leaves_out_follow_the_pitch_head(render, default_
     f0 = np.r_[np.full(len(low), 220.0), np.zeros(len(high))]
     sung_on = render(np.r_[low, high], "--torch", f0=f0, model="default")
     assert decibels(sung_on, default_model(np.r_[low, high], f0=f0, seed=0).numpy()) < -60
+    soft = np.r_[low, np.tile(high - 1, (3, 1)), high - 4]
+    assert not clean_f0(np.pad(f0, (0, len(soft) - len(f0))), soft, MelDefinition())[len(low) :].any()
     paused = np.r_[low, high - 2]
     np.testing.assert_array_equal(*(render(paused, f0=track, model="default") for track in (f0, f0 * 0 + 220)))
     assert render(paused, f0=np.where(f0, f0, -1), model="default") is None

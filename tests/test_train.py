@@ -324,6 +324,16 @@ def test_fine_tuning_without_a_discriminator_on_predicted_mels(recordings, tiny_
     assert "other settings" in capsys.readouterr().err
 
 
+def test_predicted_mels_as_users_save_them(tmp_path):
+    data = write_wav(tmp_path / "data/a.wav", np.pad(PHRASE[:12800], (0, 6400))).parent
+    mel = log_mel(PHRASE[:12800], MelDefinition())[:100] - 0.1
+    clean = np.pad(mel, ((0, 50), (0, 0)), constant_values=-10)
+    for saved in (clean, clean.T[None], np.pad(mel, ((0, 50), (0, 0))), np.pad(mel, ((0, 300), (0, 0)))):
+        np.save(tmp_path / "a.npy", saved)
+        (clip,) = load_data(DataSource(str(data), mels=tmp_path), MelDefinition(), False).train
+        np.testing.assert_array_equal(clip.mel(0, 150), clean)
+
+
 def test_a_few_wrong_mels_are_skipped_and_replaced_normalised_ones_are_not_ignored(recordings, tmp_path):
     assert pwgan("prepare", recordings, "-o", dump := tmp_path / "dump") == 0
     for path in dump.glob("*/norm/*_feats.npy"):

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from processing.audio import checked_wave, read_audio, resample
+from processing.audio import SILENT_PEAK, checked_wave, read_audio, resample
+from processing.excerpts import excerpt_start
 from processing.files import locked, naming, staged, unique_names
 from processing.mel import log_mel
 
@@ -35,20 +36,21 @@ class EvaluationOptions:
     notes: bool = True
 
 
-def _read(item: Input, rate: int, seconds: float) -> np.ndarray:
+def _read(item: Input, rate: int, seconds: float, start: float | None = None) -> tuple[np.ndarray, float]:
+    """The excerpt to score, and its start in seconds."""
     if item.path.suffix.lower() == ".npy":
         raise ValueError("scores need a recording, not a mel")
-    if not (wave := read_audio(item.path, rate)[: max(1, round(seconds * rate))]).any():
-        raise ValueError(f"its first {len(wave) / rate:g} s are silent: trim it, or raise --seconds")
-    return wave
+    wave = read_audio(item.path, rate)
+    start = excerpt_start(wave, rate, seconds) if start is None else start
+    return wave[round(start * rate) :][: max(1, round(seconds * rate))], start
 
 
 def _resynthesise(
-    item: Input, real: Analysis, engine: Engine, options: EvaluationOptions
+    item: Input, real: Analysis, start: float, engine: Engine, options: EvaluationOptions
 ) -> tuple[Analysis, dict[str, float | None]]:
     """From the mel alone. Returns the first seed's audio, and the scores averaged over the seeds."""
     rate = engine.definition.sampling_rate
-    wave = real.wave if rate == RATE else _read(item, rate, options.seconds)
+    wave = real.wave if rate == RATE else _read(item, rate, options.seconds, start)[0]
     mel, runs = log_mel(wave, engine.definition), []
     features = Features(smooth_mel(mel, options.smooth) if options.smooth else mel, wave=wave)
     for seed in range(options.seed, options.seed + options.seeds):
@@ -75,7 +77,8 @@ def _print_table(models: dict[str, Any]) -> None:
                 *(f"{s['mean']:.3f}" if (s := m["summary"][name]) else "-" for m in models.values()),
             ]
         )
-    rows.append(["notes held", *(f"{sum(n['holds'] for n in m['notes'])}/{len(m['notes'])}" for m in models.values())])
+    if all(notes := [model["notes"] for model in models.values()]):
+        rows.append(["notes held", *(f"{sum(note['holds'] for note in sung)}/{len(sung)}" for sung in notes)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     notice("\n".join("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows))
 
@@ -104,8 +107,11 @@ def evaluate(
         ):
             try:
                 with naming(item.path):
-                    real = Analysis.of(_read(item, RATE, options.seconds))
-                    outputs = {label: _resynthesise(item, real, engine, options) for label, engine in engines.items()}
+                    wave, start = _read(item, RATE, options.seconds)
+                    if np.abs(wave).max() < SILENT_PEAK:
+                        raise ValueError("it is silent")
+                    real = Analysis.of(wave)
+                    outputs = {label: _resynthesise(item, real, start, one, options) for label, one in engines.items()}
             except (ValueError, OSError) as error:
                 skipped.append(name)
                 notice(f"pwgan: error: {describe_error(error)}")

@@ -3,8 +3,10 @@
 import hashlib
 import math
 import zlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import datasets
 import numpy as np
@@ -15,6 +17,7 @@ from processing.audio import AUDIO_SUFFIXES, checked_wave
 from processing.builders import load_corpus
 from processing.files import naming, read_array, safe_name, write_array
 from processing.mel import MelDefinition, log_mel
+from processing.mel_checks import as_frames, as_raw
 from processing.pitch import LENGTH_SLACK, clean_f0
 
 from ..labels import check_unit, completed_f0, teacher_digest
@@ -57,6 +60,7 @@ class Clip:
     checksum: int  # of the features
     wave: StoredArray
     feats: StoredArray
+    source: Path  # of `feats`, which may be a cleaned copy
     f0: StoredArray | None
     statistics: np.ndarray | None  # what normalised `feats`
 
@@ -96,7 +100,18 @@ class DataSource:
         return found if found["train"] else None
 
 
-def _label(row: dump.Row, clip: Clip, wave: np.ndarray, definition: MelDefinition, cache: Path) -> StoredArray:
+def _cached(kind: str, key: Iterable[Any], make: Callable[[], np.ndarray]) -> StoredArray:
+    """An array in the `datasets` cache, named after the bytes in `key`."""
+    digest, folder = hashlib.sha256(), Path(datasets.config.HF_DATASETS_CACHE, f"pwgan-{kind}")
+    for part in key:
+        digest.update(part)
+    if not (path := folder / f"{digest.hexdigest()[:24]}.npy").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        write_array(path, make())
+    return StoredArray.at(path)
+
+
+def _label(row: dump.Row, clip: Clip, wave: np.ndarray, definition: MelDefinition) -> StoredArray:
     """The row's own F0 if it needs no cleaning; else a cleaned or estimated one, cached under its clip's content."""
     given = f0 = None
     if row.get("f0"):
@@ -106,38 +121,43 @@ def _label(row: dump.Row, clip: Clip, wave: np.ndarray, definition: MelDefinitio
         check_unit(f0, mel, wave, definition)  # named by its clip: a corpus's row lists the cache's copy
         if given.shape == f0.shape and f0.all() and np.allclose(given, f0):
             return StoredArray.at(Path(row["f0"]))
-    digest = hashlib.sha256(repr(definition).encode() + teacher_digest())
-    for array in (wave,) if f0 is None else (wave, f0):
-        digest.update(array.data)
-    if not (path := cache / f"{digest.hexdigest()[:24]}.npy").exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        write_array(path, completed_f0(f0, wave, definition))
-    return StoredArray.at(path)
+    key = repr(definition).encode(), teacher_digest(), wave.data, b"" if f0 is None else f0.data
+    return _cached("f0", key, lambda: completed_f0(f0, wave, definition))
 
 
-def _open_clip(row: dump.Row, statistics: np.ndarray | None, definition: MelDefinition, labels: Path | None) -> Clip:
+def _features(
+    path: Path, hops: int, statistics: np.ndarray | None, definition: MelDefinition
+) -> tuple[StoredArray, np.ndarray | None]:
+    """The file and its statistics; or, if it is padded or in another layout, a raw copy without those flaws."""
+    with naming(path):
+        mel, padding = as_raw(as_frames(stored := read_array(path), definition), statistics, definition)
+    if len(beyond := mel[hops + LENGTH_SLACK :]) and np.ptp(beyond, 1).max() == 0:  # padded to a batch's length
+        mel = mel[:hops]
+    if mel.shape == stored.shape and not padding.any():
+        return StoredArray.at(path), statistics
+    return _cached("mels", [repr(mel.shape).encode(), mel.data], lambda: mel), None
+
+
+def _open_clip(row: dump.Row, statistics: np.ndarray | None, definition: MelDefinition, needs_f0: bool) -> Clip:
     if not row.get("wave"):
         raise ValueError("its row lists no `wave`")
-    wave, feats = StoredArray.at(Path(row["wave"])), StoredArray.at(Path(row["feats"]))
-    if len(feats.shape) != 2 or feats.shape[1] != definition.num_mel_bins:
-        raise ValueError(f"{feats.path} has the shape {list(feats.shape)}, not [frames, {definition.num_mel_bins}]")
+    wave = StoredArray.at(Path(row["wave"]))
     if len(wave.shape) != 1 or wave.dtype.kind != "f":
         raise ValueError(f"{wave.path} must hold mono float samples, not {wave.dtype} of shape {list(wave.shape)}")
     hops, samples = wave.shape[0] // definition.hop_length, checked_wave(wave.read())
+    feats, statistics = _features(source := Path(row["feats"]), hops, statistics, definition)
     if abs(hops - feats.shape[0]) > LENGTH_SLACK or (frames := min(hops, feats.shape[0])) == 0:
         raise ValueError(
             f"{feats.shape[0]} frames do not fit {len(samples)} samples at a hop of {definition.hop_length}"
         )
-    if not np.isfinite(values := feats.read()).all():
-        raise ValueError(f"{feats.path} holds NaN or infinity")
-    peak, checksum = float(np.abs(samples).max()), zlib.crc32(values.data)
-    clip = Clip(row["utt_id"], frames, peak, checksum, wave, feats, None, statistics)
-    return replace(clip, f0=_label(row, clip, samples, definition, labels)) if labels else clip
+    peak, checksum = float(np.abs(samples).max()), zlib.crc32(feats.read().data)
+    clip = Clip(row["utt_id"], frames, peak, checksum, wave, feats, source, None, statistics)
+    return replace(clip, f0=_label(row, clip, samples, definition)) if needs_f0 else clip
 
 
 def _distance(clip: Clip, definition: MelDefinition) -> float:
     """Of a clip's stored mel from its recording's own, in log10, where that is not near silence."""
-    stored = clip.mel(0, 1000)
+    stored = clip.mel(0, 10_000)
     own = log_mel(clip.wave.read(0, len(stored) * definition.hop_length), definition)[: len(stored)]
     inner = slice(0, -definition.n_fft // definition.hop_length)
     audible = own[inner] > max(own.max() - 3 / definition.to_log10, own.min())
@@ -152,8 +172,8 @@ def _without_wrong_mels(clips: list[Clip], definition: MelDefinition, skipped: l
     """A few wrong mels are skipped. Where most are wrong, the others are not to be trusted either."""
     distances = [_distance(clip, definition) for clip in clips]
     wrong = [
-        f"{clip.feats.path}: {20 * distance:.0f} dB from its recording's mel: is it normalised, or made with other "
-        "settings?"
+        f"{clip.source}: {20 * distance:.0f} dB from its recording's mel: is it normalised, in another log "
+        "base, or made with other settings?"
         for clip, distance in zip(clips, distances, strict=True)
         if distance > WRONG_DISTANCE
     ]
@@ -174,7 +194,7 @@ def _check_norm_is_raw(clips: list[Clip], metadata: Path, definition: MelDefinit
             difference = np.abs(raw[: len(normalised)] - (normalised * statistics[1] + statistics[0])).mean()
         if difference * definition.to_log10 > PREDICTED_DISTANCE:
             raise ValueError(
-                f"{paths[clip.utt_id]} holds another mel than {clip.feats.path}: choose norm/ or raw/ by giving its "
+                f"{paths[clip.utt_id]} holds another mel than {clip.source}: choose norm/ or raw/ by giving its "
                 f"{dump.METADATA} as --train-metadata and --dev-metadata"
             )
 
@@ -194,14 +214,13 @@ def load_data(source: DataSource, definition: MelDefinition, needs_f0: bool) -> 
                     statistics[split] = dump.find_statistics(path)
                     if statistics[split] is None:
                         raise ValueError(f"{path}: its features are normalised, but train/{dump.STATISTICS} is missing")
-    labels = Path(datasets.config.HF_DATASETS_CACHE, "pwgan-f0") if needs_f0 else None
     clips: dict[str, list[Clip]] = {"train": [], "dev": []}
     for split, listed in rows.items():
         for row in tqdm(listed, f"Reading {split}", disable=None, leave=False):
             if source.mels:
                 row["feats"] = source.mels / f"{safe_name(row['utt_id'])}.npy"
             try:
-                clips[split].append(_open_clip(row, statistics.get(split), definition, labels))
+                clips[split].append(_open_clip(row, statistics.get(split), definition, needs_f0))
             except (ValueError, FileNotFoundError) as error:
                 skipped.append(f"{row['utt_id']}: {describe_error(error)}")
     if not clips["train"]:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.utils.tensorboard import SummaryWriter
 
+from processing.excerpts import excerpt_start
 from processing.files import read_json, staged, write_text
 from processing.mel import MelDefinition, log_mel
 
@@ -22,7 +23,7 @@ from .state import State, folded_copy
 
 RECORD = "training.json"
 DEV_CLIPS, DEV_SECONDS, SAMPLE_CLIPS = 8, 5, 2
-FAINT = 10 ** (-30 / 20)  # of a peak
+FAINT = 10 ** (-30 / 20)  # of the training clips' median peak
 
 
 def _scored_clips(data: TrainingData, second: int) -> tuple[str, list[Clip]]:
@@ -36,18 +37,13 @@ def _scored_clips(data: TrainingData, second: int) -> tuple[str, list[Clip]]:
     return split, clips[:DEV_CLIPS]
 
 
-def _first_scored_frame(clip: Clip, frames: int, hop: int) -> int:
-    """The clip's opening or, if that is mostly silence or dither, its first sound."""
-    start = min(int((np.abs(clip.wave.read()) > FAINT * clip.peak).argmax()) // hop, clip.frames - 1)
-    return start if start > frames // 2 else 0
-
-
 class Monitor:
     def __init__(self, run: Path, data: TrainingData, origin: dict[str, Any], name: str, state: State) -> None:
         self.run, self.data, self.origin, self.name = run, data, origin, name
         hop, rate = state.config.definition.hop_length, state.config.definition.sampling_rate
         self.frames, (self.split, clips) = DEV_SECONDS * rate // hop, _scored_clips(data, rate // hop)
-        self.excerpts = [(clip, _first_scored_frame(clip, self.frames, hop)) for clip in clips]
+        starts = [int(excerpt_start(clip.wave.read(), rate, DEV_SECONDS) * rate) // hop for clip in clips]
+        self.excerpts = [(clip, min(start, clip.frames - 1)) for clip, start in zip(clips, starts, strict=True)]
         self.writer = SummaryWriter(str(run / "logs"), purge_step=state.step + 1 if state.step else None)
         self.best = read_json(run / RECORD) if (run / RECORD).exists() else {}
 
