@@ -334,6 +334,22 @@ def test_predicted_mels_as_users_save_them(tmp_path):
         np.testing.assert_array_equal(clip.mel(0, 150), clean)
 
 
+def test_a_dump_whose_mels_were_padded_before_they_were_normalised(tmp_path):
+    data = write_wav(tmp_path / "data/a.wav", np.pad(PHRASE[:12800], (0, 6400))).parent
+    assert pwgan("prepare", data, "-o", dump := tmp_path / "dump") == 0
+    clean = np.load(dump / "train/raw/a_feats.npy")
+    padded, (mean, scale) = (
+        np.where(clean.max(1, keepdims=True) < -9.9, 0, clean),
+        np.load(dump / "train/feats_stats.npy"),
+    )
+    assert not padded[-1].any()
+    np.save(dump / "train/raw/a_feats.npy", padded)
+    np.save(dump / "train/norm/a_feats.npy", (padded - mean) / scale)
+    for source in (dump, dump / "train/norm/metadata.jsonl"):
+        (clip,) = load_data(DataSource(str(source)), MelDefinition(), False).train
+        np.testing.assert_allclose(clip.mel(), clean, atol=1e-5)
+
+
 def test_a_few_wrong_mels_are_skipped_and_replaced_normalised_ones_are_not_ignored(recordings, tmp_path):
     assert pwgan("prepare", recordings, "-o", dump := tmp_path / "dump") == 0
     for path in dump.glob("*/norm/*_feats.npy"):

@@ -189,9 +189,9 @@ def _check_norm_is_raw(clips: list[Clip], metadata: Path, definition: MelDefinit
         return
     paths = {row["utt_id"]: row["feats"] for row in dump.read_metadata(metadata)}
     for clip in _spread([clip for clip in clips if clip.utt_id in paths and paths[clip.utt_id].is_file()]):
-        raw, normalised = clip.mel(), read_array(paths[clip.utt_id])[: clip.frames]
         with naming(paths[clip.utt_id]):
-            difference = np.abs(raw[: len(normalised)] - (normalised * statistics[1] + statistics[0])).mean()
+            other = as_raw(as_frames(read_array(paths[clip.utt_id]), definition), statistics, definition)[0]
+            difference = np.abs(clip.mel(0, len(other)) - other[: clip.frames]).mean()
         if difference * definition.to_log10 > PREDICTED_DISTANCE:
             raise ValueError(
                 f"{paths[clip.utt_id]} holds another mel than {clip.source}: choose norm/ or raw/ by giving its "
