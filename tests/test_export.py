@@ -19,7 +19,7 @@ from pwgan import OnnxVocoder
 from pwgan.deploy.export import export
 from pwgan.deploy.graphs import describe
 from pwgan.deploy.openutau import package_name
-from pwgan.deploy.quantize import note_with_tail
+from pwgan.deploy.quantize import note_with_tail, read_calibration
 from pwgan.evaluation.tracker import track_pitch
 
 MEL = MelDefinition()
@@ -224,3 +224,11 @@ def test_a_clip_that_cannot_fit_is_refused_by_name(tmp_path, capsys):
     onnx.save(graph, path)
     assert pwgan("synthesize", write_wav(tmp_path / "long.wav"), "-o", tmp_path / "out", "--model", path) == 1
     assert re.search(r"long\.wav: .* GB for this clip", capsys.readouterr().err)
+
+
+def test_calibration_keeps_room_noise_and_passes_over_digital_silence(tmp_path):
+    room = np.random.default_rng(0).normal(0, 1e-4, 24000)
+    for name in "ab":
+        write_wav(tmp_path / f"{name}.wav", np.r_[np.zeros(4 * 24000), room, PHRASE], subtype="FLOAT")
+    _, opening = read_calibration(tmp_path, MelDefinition())
+    assert -5 < opening[5:150].max(1).min() and opening[5:150].max() < -3

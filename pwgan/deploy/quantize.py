@@ -21,7 +21,6 @@ from . import graphs
 from .runtime import METADATA_KEY, OnnxVocoder
 
 CLIPS, CLIP_SECONDS, GATE_SECONDS, PROBE_SECONDS = 16, 3.0, 1.5, 0.4
-ONSET_DB = 30  # under the loudest frame
 MIN_WEIGHTS, MAX_GROUPS = 2048, 28
 # The harmonic source matches the mel whatever its networks do, so it is held to how much worse it matches.
 MAX_DISTANCE_DB, MAX_GROWTH_DB = 0.5, 0.04
@@ -31,7 +30,7 @@ NOTE_ALLOWANCE = 2.0  # a synthetic note has deep gaps between harmonics, which 
 
 
 def read_calibration(data: Path, definition: MelDefinition) -> list[np.ndarray]:
-    """A few seconds of evenly spread clips: in turn around the loudest point, and around the first sound."""
+    """A few seconds of evenly spread clips: in turn around the loudest point, and from the quiet start."""
     inputs = list_inputs([dump.find_metadata(data, "dev") or dump.find_metadata(data, "train") or data])
     mels, skipped = list[np.ndarray](), list[str]()
     frames = round(CLIP_SECONDS * definition.sampling_rate / definition.hop_length)
@@ -41,9 +40,9 @@ def read_calibration(data: Path, definition: MelDefinition) -> list[np.ndarray]:
         except (ValueError, OSError) as error:
             skipped.append(describe_error(error))
             continue
-        level = 20 * definition.to_log10 * mel.max(1)
-        point = (level > level.max() - ONSET_DB).argmax() if len(mels) % 2 else level.argmax()
-        start = max(0, min(int(point) - frames // 4, len(mel) - frames))
+        loudest = max(0, min(int(mel.max(1).argmax()) - frames // 4, len(mel) - frames))
+        # Room noise shows int8's error most, but digital silence shows none.
+        start = int((mel.max(1) * definition.to_log10 > SILENCE).argmax()) if len(mels) % 2 else loudest
         mels.append(mel[start : start + frames].copy())
     report_skipped(skipped)
     if not mels:
