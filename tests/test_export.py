@@ -231,4 +231,4 @@ def test_calibration_keeps_room_noise_and_passes_over_digital_silence(tmp_path):
     for name in "ab":
         write_wav(tmp_path / f"{name}.wav", np.r_[np.zeros(4 * 24000), room, PHRASE], subtype="FLOAT")
     _, opening = read_calibration(tmp_path, MelDefinition())
-    assert -5 < opening[5:150].max(1).min() and opening[5:150].max() < -3
+    assert opening[5:150].max(1).min() > -5 and opening[5:150].max() < -3
