@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .gradients import first_order
+from .onednn import steps_of
 
 # With AVX-512, the direct oneDNN kernel can be over twice as fast as the BLAS that this runs on.
 BLAS_KEEPS_PACE = torch.backends.cpu.get_cpu_capability() == "AVX2"
@@ -62,12 +62,6 @@ def transforms(taps: int) -> tuple[Tensor, ...]:
         return tuple(torch.from_numpy(one).float().contiguous() for one in (of_signal, of_kernel, of_result))
 
 
-def _steps(x: Tensor, start: int, count: int) -> Tensor:
-    """That many rows of [steps, channels], with zeros where they lie outside it."""
-    before, rows = min(count, max(0, -start)), x[max(0, start) : max(0, start + count)]
-    return rows if len(rows) == count else F.pad(rows, (0, 0, before, count - before - len(rows)))
-
-
 def _evaluate(transform: Tensor, rows: Tensor, stride: int, dilation: int) -> Tensor:
     """[steps, channels] -> [products, tiles, channels]. With `dilation` steps in each row, taps are neighbours."""
     windows = rows.reshape(-1, dilation * rows.shape[1]).unfold(0, transform.shape[1], stride).mT
@@ -93,7 +87,7 @@ class _ByPoints(torch.autograd.Function):
         outputs, group, steps = len(of_result), len(of_result) * dilation, x.shape[1] + 2 * padding - span
         results = tuple(x.new_empty(len(x), steps, one.shape[2]) for one in weights)
         for row, start, count in _blocks(len(x), steps, group):
-            values = _evaluate(of_signal, _steps(x[row], start - padding, count + span), outputs, dilation)
+            values = _evaluate(of_signal, steps_of(x[row], start - padding, count + span), outputs, dilation)
             whole, rest = divmod(min(count, steps - start), group)
             for one, result in zip(weights, results, strict=True):
                 products, y = torch.bmm(values, one), result[row, start : start + count]
@@ -117,9 +111,9 @@ class _ByPoints(torch.autograd.Function):
         dx = dys[0].new_empty(batch, steps + span + outputs * dilation if needs_x else 0, inputs)
         dx[:, steps:] = 0
         for row, start, count in reversed(list(_blocks(batch, steps, outputs * dilation))):
-            dproducts = [_evaluate(of_result.t(), _steps(dy[row], start, count), outputs, dilation) for dy in dys]
+            dproducts = [_evaluate(of_result.t(), steps_of(dy[row], start, count), outputs, dilation) for dy in dys]
             if x is not None:
-                values = _evaluate(of_signal, _steps(x[row], start - padding, count + span), outputs, dilation)
+                values = _evaluate(of_signal, steps_of(x[row], start - padding, count + span), outputs, dilation)
                 for total, gradient in zip(dweights, dproducts, strict=True):
                     total.baddbmm_(values.mT, gradient)
             if needs_x:

@@ -8,14 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from modeling_pwgan import convolution, generator_style_melgan, toom_cook
-from modeling_pwgan.convolution import as_kernel, convolve
+from modeling_pwgan.convolution import as_kernel
 from modeling_pwgan.layers import Upsample
+from modeling_pwgan.onednn import convolve_in_onednn
 from modeling_pwgan.residual_stack import gate
 from modeling_pwgan.timeline import Timeline
 
 
-def reference(x, weight, bias, dilation, padding=0):
-    return F.conv1d(x.double().mT, weight.double(), bias.double(), 1, padding, dilation).mT
+def reference(x, weight, bias, dilation, padding=0, groups=1):
+    return F.conv1d(x.double().mT, weight.double(), bias.double(), 1, padding, dilation, groups).mT
 
 
 @given(
@@ -42,15 +43,26 @@ def test_a_wide_generator_sounds_the_same_by_points(monkeypatch):
     assert all(-140 < decibels(wave, waves[0]) < -90 for wave in waves[1:])
 
 
-@pytest.mark.parametrize("frozen", [False, True])
-def test_convolution_gradients(frozen):
+@pytest.mark.parametrize(
+    ("taps", "width", "groups"), [(1, 8, 1), (2, 64, 1), (3, 64, 1), (7, 8, 1), (3, 8, 2), (5, 8, 8)]
+)
+@given(st.sampled_from([1, 3, 512]), st.integers(1, 2), st.sampled_from([1, 40, 5000]), st.booleans(), st.booleans())
+def test_convolution_in_onednn_to_the_second_derivative(taps, width, groups, dilation, batch, steps, padded, frozen):
     torch.manual_seed(0)
-    x, weight, bias = torch.randn(2, 5000, 8), torch.randn(4, 8, 3), torch.randn(4)
-    inputs = [tensor.requires_grad_() for tensor in ([x] if frozen else [x, weight, bias])]
-    results = convolve(x, as_kernel(weight), bias, 2), reference(x, weight, bias, 2).float()
-    seed = torch.randn_like(results[0])
-    for ours, theirs in zip(*(torch.autograd.grad(y, inputs, seed) for y in results), strict=True):
-        assert decibels(ours, theirs) < -100
+    padding = (taps - 1) // 2 * dilation * padded
+    x = torch.randn(batch, steps + (taps - 1) * dilation - 2 * padding, width)
+    weights, bias, seed = torch.randn(2, 72, width // groups, taps), torch.randn(72), torch.randn(2, batch, steps, 72)
+    inputs, results = [one.requires_grad_() for one in ([x] if frozen else [x, weights, bias])], []
+    for ys in (
+        convolve_in_onednn(x, list(map(as_kernel, weights)), bias, dilation, padding),
+        [reference(x, weight, bias, dilation, padding, groups).float() for weight in weights],
+    ):
+        loss = ((y := torch.stack(ys)).square() * seed).sum()
+        with torch.autocast("cpu"):  # the forward pass chose the types
+            first = torch.autograd.grad(loss, inputs, retain_graph=True)
+        penalty = sum(one.square().sum() for one in torch.autograd.grad(loss, inputs, create_graph=True))
+        results.append([y.detach(), *first, *torch.autograd.grad(penalty, inputs)])
+    assert all(decibels(*pair) < -90 for pair in zip(*results, strict=True))
 
 
 def test_the_gate_has_the_right_gradients_even_when_saturated():
