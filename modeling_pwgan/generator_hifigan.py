@@ -46,7 +46,7 @@ class HiFiGanGenerator(Generator):
             shapes = zip(config.resblock_kernel_sizes, config.resblock_dilations, strict=True)
             self.blocks.extend(HiFiGanBlock(config, width, *shape) for shape in shapes)
         self.output_conv = Conv(width, 1, config.kernel_size, bias=config.bias)
-        self.tile_frames = frames_in_groups(32768 / config.hop_length, 45)
+        self.tile_frames = frames_in_groups((32768 if width > 16 else 65536) / config.hop_length, 45)
         init_convolutions(self, std=0.01)
 
     def render(self, mel: Tensor, f0: Tensor | None, noise: Tensor, timeline: Timeline) -> Tensor:

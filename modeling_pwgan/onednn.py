@@ -13,7 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 AVAILABLE = torch.backends.mkldnn.is_available()
-GRADIENT_BLOCK_STEPS = 4096
+LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8  # floats in a vector
+MIN_FOLDED_STEPS, GRADIENT_BLOCK_STEPS = 4096, 4096
 MIN_PRODUCT_WIDTH, MAX_PRODUCT_TAPS = 64, 3  # outside these, oneDNN's own gradient keeps pace
 
 
@@ -37,9 +38,26 @@ def steps_of(x: Tensor, start: int, count: int) -> Tensor:
     return rows if len(rows) == count else F.pad(rows, (0, 0, before, count - before - len(rows)))
 
 
+def _leaves_lanes_idle(x: Tensor, kernel: Tensor, padding: int) -> bool:
+    outputs, inputs, _, taps = kernel.shape
+    steps, narrow = x.shape[1] + 2 * padding - (taps - 1), 2 * outputs <= LANES and inputs == x.shape[2]
+    return narrow and steps >= MIN_FOLDED_STEPS and steps % (LANES // outputs) == 0
+
+
+def _folded(x: Tensor, kernel: Tensor, bias: Tensor | None, padding: int) -> Tensor:
+    """Several steps at a time, as more output channels, since a vector of outputs costs the same full or not."""
+    steps = LANES // len(kernel)
+    shifted = torch.cat([F.pad(kernel, (step, steps - 1 - step)) for step in range(steps)])
+    bias = None if bias is None else bias.repeat(steps)
+    y = torch.mkldnn_convolution(as_image(x), shifted, bias, (0, padding), (1, steps), (1, 1), 1)
+    return as_signal(y).reshape(len(x), -1, len(kernel))
+
+
 def _run(x: Tensor, kernel: Tensor, bias: Tensor | None, dilation: int, padding: int) -> Tensor:
     if kernel.dim() == 2:
         return torch.ops.mkldnn._linear_pointwise.default(x, kernel, bias, "none", [], "")
+    if dilation == 1 and _leaves_lanes_idle(x, kernel, padding):
+        return _folded(x, kernel, bias, padding)
     layout = (0, padding), (1, 1), (1, dilation), x.shape[2] // kernel.shape[1]
     return as_signal(torch.mkldnn_convolution(as_image(x), kernel, bias, *layout))
 

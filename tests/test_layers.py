@@ -65,6 +65,18 @@ def test_convolution_in_onednn_to_the_second_derivative(taps, width, groups, dil
     assert all(decibels(*pair) < -90 for pair in zip(*results, strict=True))
 
 
+@given(st.integers(1, 8), st.integers(2, 11), st.integers(1, 2), st.sampled_from([5040, 5041]), st.booleans())
+def test_narrow_convolutions_fold_steps_into_channels(outputs, taps, batch, steps, padded):
+    torch.manual_seed(0)
+    padding = (taps - 1) // 2 * padded
+    x, weight, bias = (
+        torch.randn(batch, steps + taps - 1 - 2 * padding, 5),
+        *map(torch.randn, [(outputs, 5, taps), outputs]),
+    )
+    (ours,) = convolve_in_onednn(x, [as_kernel(weight)], bias, 1, padding)
+    torch.testing.assert_close(ours, reference(x, weight, bias, 1, padding).float(), atol=1e-4, rtol=0)
+
+
 def test_the_gate_has_the_right_gradients_even_when_saturated():
     values = torch.tensor([-200, -95, -20, -3, -0.5, 0, 0.1, 2, 20, 200])
     inputs = [grid.clone().requires_grad_() for grid in torch.meshgrid(values, values, indexing="ij")]
