@@ -80,6 +80,10 @@ class MelDefinition:
         """The factor from this definition's log-mel to log10 magnitude."""
         return math.log10(self.log_base) / self.power
 
+    def level_db(self, mel: np.ndarray) -> np.ndarray:
+        """Of each frame's loudest band."""
+        return 20 * self.to_log10 * mel.max(1)
+
     def distance_db(self, reference: np.ndarray, other: np.ndarray) -> float:
         """Mean distance of two log-mels. Both are floored 100 dB under the reference's peak, to spare silence."""
         floor, frames = reference.max() - 5 / self.to_log10, min(len(reference), len(other))

@@ -47,7 +47,7 @@ def check_f0(f0: np.ndarray, sampling_rate: int) -> np.ndarray:
 def _in_sung_gap(voiced: np.ndarray, mel: np.ndarray, definition: MelDefinition) -> np.ndarray:
     """For each frame: whether the track leaves it out, in a stretch where the mel goes on singing."""
     bands = max(1, np.searchsorted(band_edges(definition)[1:-1], VOICE_HZ))
-    level, is_gap = 20 * definition.to_log10 * mel[:, :bands].max(1), np.ones(len(mel), bool)
+    level, is_gap = definition.level_db(mel[:, :bands]), np.ones(len(mel), bool)
     is_gap[voiced] = False
     gap_number, usual = np.cumsum(~is_gap), np.median(level[voiced])
 

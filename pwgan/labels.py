@@ -51,7 +51,7 @@ def completed_f0(f0: np.ndarray | None, wave: np.ndarray, definition: MelDefinit
 
 def _loud_frames(f0: np.ndarray, mel: np.ndarray, definition: MelDefinition) -> np.ndarray:
     """Of those that have an F0. A pause has no pitch to compare."""
-    level = 20 * definition.to_log10 * mel.max(1)
+    level = definition.level_db(mel)
     return np.flatnonzero((f0 > 0) & (level >= level[f0 > 0].max() - LOUD_DB))
 
 

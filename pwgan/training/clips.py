@@ -1,55 +1,25 @@
 """The clips that training reads, from a corpus or a dump. Their arrays stay on disk."""
 
 import hashlib
-import math
-import zlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import datasets
 import numpy as np
 from tqdm import tqdm
 
 from processing import dump
 from processing.audio import AUDIO_SUFFIXES, checked_wave
 from processing.builders import load_corpus
-from processing.files import naming, read_array, safe_name, write_array
+from processing.files import naming, read_array, safe_name
 from processing.mel import MelDefinition, log_mel
 from processing.mel_checks import as_frames, as_raw
-from processing.pitch import LENGTH_SLACK, clean_f0
+from processing.pitch import LENGTH_SLACK
 
-from ..labels import check_unit, completed_f0, teacher_digest
 from ..messages import describe_error
+from .arrays import StoredArray, open_f0, open_features
 
 # Mean log10 distance from the recording's own mel: above the first, a mel was predicted; above the second, it is wrong.
 PREDICTED_DISTANCE, WRONG_DISTANCE = 0.02, 0.7
-
-
-@dataclass(frozen=True, slots=True)
-class StoredArray:
-    """Rows of an .npy, read without mapping it."""
-
-    path: Path
-    offset: int
-    dtype: np.dtype
-    shape: tuple[int, ...]
-
-    @classmethod
-    def at(cls, path: Path) -> "StoredArray":
-        array = read_array(path)
-        return cls(path, array.offset if array.flags.c_contiguous else -1, array.dtype, array.shape)  # type: ignore[attr-defined]
-
-    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """float32 rows, fewer where the array ends first."""
-        if self.offset < 0:  # column-major, as a transposed array is saved
-            return np.array(read_array(self.path)[start:stop], np.float32, order="C")
-        width, count = math.prod(self.shape[1:]), max(0, min(self.shape[0], stop or self.shape[0]) - start)
-        values = np.fromfile(
-            self.path, self.dtype, count * width, offset=self.offset + start * width * self.dtype.itemsize
-        )
-        return values.astype(np.float32, copy=False).reshape(-1, *self.shape[1:])
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,44 +70,6 @@ class DataSource:
         return found if found["train"] else None
 
 
-def _cached(kind: str, key: Iterable[Any], make: Callable[[], np.ndarray]) -> StoredArray:
-    """An array in the `datasets` cache, named after the bytes in `key`."""
-    digest, folder = hashlib.sha256(), Path(datasets.config.HF_DATASETS_CACHE, f"pwgan-{kind}")
-    for part in key:
-        digest.update(part)
-    if not (path := folder / f"{digest.hexdigest()[:24]}.npy").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        write_array(path, make())
-    return StoredArray.at(path)
-
-
-def _label(row: dump.Row, clip: Clip, wave: np.ndarray, definition: MelDefinition) -> StoredArray:
-    """The row's own F0 if it needs no cleaning; else a cleaned or estimated one, cached under its clip's content."""
-    given = f0 = None
-    if row.get("f0"):
-        with naming(row["f0"]):
-            f0 = clean_f0(given := read_array(Path(row["f0"])), mel := clip.mel(), definition)
-    if given is not None and f0 is not None:
-        check_unit(f0, mel, wave, definition)  # named by its clip: a corpus's row lists the cache's copy
-        if given.shape == f0.shape and f0.all() and np.allclose(given, f0):
-            return StoredArray.at(Path(row["f0"]))
-    key = repr(definition).encode(), teacher_digest(), wave.data, b"" if f0 is None else f0.data
-    return _cached("f0", key, lambda: completed_f0(f0, wave, definition))
-
-
-def _features(
-    path: Path, hops: int, statistics: np.ndarray | None, definition: MelDefinition
-) -> tuple[StoredArray, np.ndarray | None]:
-    """The file and its statistics; or, if it is padded or in another layout, a raw copy without those flaws."""
-    with naming(path):
-        mel, padding = as_raw(as_frames(stored := read_array(path), definition), statistics, definition)
-    if len(beyond := mel[hops + LENGTH_SLACK :]) and np.ptp(beyond, 1).max() == 0:  # padded to a batch's length
-        mel = mel[:hops]
-    if mel.shape == stored.shape and not padding.any():
-        return StoredArray.at(path), statistics
-    return _cached("mels", [repr(mel.shape).encode(), mel.data], lambda: mel), None
-
-
 def _open_clip(row: dump.Row, statistics: np.ndarray | None, definition: MelDefinition, needs_f0: bool) -> Clip:
     if not row.get("wave"):
         raise ValueError("its row lists no `wave`")
@@ -145,14 +77,13 @@ def _open_clip(row: dump.Row, statistics: np.ndarray | None, definition: MelDefi
     if len(wave.shape) != 1 or wave.dtype.kind != "f":
         raise ValueError(f"{wave.path} must hold mono float samples, not {wave.dtype} of shape {list(wave.shape)}")
     hops, samples = wave.shape[0] // definition.hop_length, checked_wave(wave.read())
-    feats, statistics = _features(source := Path(row["feats"]), hops, statistics, definition)
+    feats, statistics, checksum, mel = open_features(source := Path(row["feats"]), hops, statistics, definition)
     if abs(hops - feats.shape[0]) > LENGTH_SLACK or (frames := min(hops, feats.shape[0])) == 0:
         raise ValueError(
             f"{feats.shape[0]} frames do not fit {len(samples)} samples at a hop of {definition.hop_length}"
         )
-    peak, checksum = float(np.abs(samples).max()), zlib.crc32(feats.read().data)
-    clip = Clip(row["utt_id"], frames, peak, checksum, wave, feats, source, None, statistics)
-    return replace(clip, f0=_label(row, clip, samples, definition)) if needs_f0 else clip
+    f0 = open_f0(Path(row["f0"]) if row.get("f0") else None, mel[:frames], samples, definition) if needs_f0 else None
+    return Clip(row["utt_id"], frames, float(np.abs(samples).max()), checksum, wave, feats, source, f0, statistics)
 
 
 def _distance(clip: Clip, definition: MelDefinition) -> float:

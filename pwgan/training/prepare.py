@@ -35,7 +35,8 @@ def check_replaceable(output: Path, parts: list[str]) -> None:
 def _place(row: dump.Row, folder: Path, definition: MelDefinition) -> dump.Row:
     row |= {key: Path(row[key]).replace(folder / Path(row[key]).name) for key in dump.ARRAY_KEYS if row[key]}
     given, row["f0"] = np.load(row["f0"]) if row["f0"] else None, folder / f"{row['utt_id']}_f0.npy"
-    np.save(row["f0"], completed_f0(given, np.load(row["wave"]), definition))
+    if given is None or not given.all():
+        np.save(row["f0"], completed_f0(given, np.load(row["wave"]), definition))
     return row
 
 
