@@ -14,8 +14,9 @@ from torch import Tensor
 
 AVAILABLE = torch.backends.mkldnn.is_available()
 LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8  # floats in a vector
-MIN_FOLDED_STEPS, GRADIENT_BLOCK_STEPS = 4096, 4096
-MIN_PRODUCT_WIDTH, MAX_PRODUCT_TAPS = 64, 3  # outside these, oneDNN's own gradient keeps pace
+MIN_FOLDED_STEPS, OWN_BLOCK_STEPS = 4096, 2048
+PRODUCT_STEPS_PER_THREAD = 16384  # oneDNN shares a short product badly
+MIN_PRODUCT_STEPS, MIN_PRODUCT_WIDTH, MAX_PRODUCT_TAPS = 4096, 64, 3  # outside these, oneDNN's own gradient keeps pace
 
 
 def suits_onednn(x: Tensor) -> bool:
@@ -70,18 +71,20 @@ def _transposed(rows: Tensor) -> Tensor:
 def _gradients_by_products(x: Tensor, dys: Sequence[Tensor], taps: int, dilation: int, padding: int) -> Tensor:
     """[kernels, out, in, taps]. On long, wide signals, oneDNN's own gradient takes up to twice as long."""
     totals = x.new_zeros(len(dys), taps, x.shape[2], dys[0].shape[2])
-    size = -(-x.shape[1] // -(-x.shape[1] // GRADIENT_BLOCK_STEPS))
-    for row, start in itertools.product(range(len(x)), range(0, x.shape[1], size)):
-        block = _transposed(x[row, start : start + size])[None]
+    first, last = (taps - 1) * dilation - padding, dys[0].shape[1] - padding  # between them, no tap needs a padded copy
+    inner = range(first, last, PRODUCT_STEPS_PER_THREAD * torch.get_num_threads())
+    borders = sorted({min(max(0, step), x.shape[1]) for step in (0, *inner, last, x.shape[1])})
+    for row, (start, end) in itertools.product(range(len(x)), itertools.pairwise(borders)):
+        block = _transposed(x[row, start:end])[None]
         for (index, dy), tap in itertools.product(enumerate(dys), range(taps)):
-            late = steps_of(dy[row], start + padding - tap * dilation, block.shape[2])
+            late = steps_of(dy[row], start + padding - tap * dilation, end - start)
             totals[index, tap].add_(convolve_in_onednn(block, [late.t()])[0][0])
     return totals.permute(0, 3, 2, 1)
 
 
 def _own_gradient(x: Tensor, dy: Tensor, kernel: Tensor, dilation: int, padding: int) -> Tensor:
     """Summed over blocks of steps: on one long row, it is five times slower."""
-    wide, size = F.pad(x, (0, 0, padding, padding)) if padding else x, GRADIENT_BLOCK_STEPS // 2
+    wide, size = F.pad(x, (0, 0, padding, padding)) if padding else x, OWN_BLOCK_STEPS
     span, groups = wide.shape[1] - dy.shape[1], x.shape[2] // kernel.shape[1]
     layout = None, (1, 1), (0, 0), (2, dilation), False, (0, 0), groups, (False, True, False)  # 2: keeps BLAS out
     blocks = ((dy[:, at : at + size], wide[:, at : at + size + span]) for at in range(0, dy.shape[1], size))
@@ -97,7 +100,7 @@ def _kernel_gradients(
         return _gradients_by_products(x, rows, 1, 1, 0)[..., 0].unbind()
     outputs, inputs, _, taps = kernels[0].shape
     wide = inputs == x.shape[2] and min(inputs, outputs) >= MIN_PRODUCT_WIDTH
-    if wide and taps <= MAX_PRODUCT_TAPS and x.shape[1] > GRADIENT_BLOCK_STEPS:
+    if wide and taps <= MAX_PRODUCT_TAPS and dys[0].shape[1] >= MIN_PRODUCT_STEPS:
         return _gradients_by_products(x, dys, taps, dilation, padding)[:, :, :, None].unbind()
     return (_own_gradient(x, dy, kernel, dilation, padding) for dy, kernel in zip(dys, kernels, strict=True))
 
