@@ -48,8 +48,8 @@ def test_a_wide_generator_sounds_the_same_by_points(monkeypatch):
 @pytest.mark.parametrize(
     ("taps", "width", "groups"), [(1, 8, 1), (2, 64, 1), (3, 64, 1), (7, 8, 1), (3, 8, 2), (5, 8, 8)]
 )
-@given(st.sampled_from([1, 3, 512]), st.integers(1, 2), st.sampled_from([1, 40, 4200]), st.booleans(), st.booleans())
 @mock.patch("modeling_pwgan.onednn.PRODUCT_STEPS_PER_THREAD", 1500)
+@given(st.sampled_from([1, 3, 512]), st.integers(1, 2), st.sampled_from([1, 40, 4200]), st.booleans(), st.booleans())
 def test_convolution_in_onednn_to_the_second_derivative(taps, width, groups, dilation, batch, steps, padded, frozen):
     torch.manual_seed(0)
     padding = (taps - 1) // 2 * dilation * padded
