@@ -22,7 +22,7 @@ METADATA_KEY = "pwgan"
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 PROVIDERS = {"cpu": [CPU], "cuda": [CUDA, CPU], "tensorrt": [TENSORRT, CUDA, CPU]}
 GPU_TILE_SAMPLES = 1 << 19
-MAX_WORKERS, PART_SAMPLES = 16, 1 << 18
+MAX_WORKERS, PART_SAMPLES, WHOLE_PART_SAMPLES, PART_OVERLAPS = 16, 1 << 18, 1 << 17, 16
 
 type Chunk = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]  # mel, F0 and noise
 
@@ -99,6 +99,18 @@ class OnnxVocoder:
     @functools.cached_property
     def _streaming_on_one_thread(self) -> Any:
         return self._open_streaming(threads=1)
+
+    @functools.cached_property
+    def _whole_on_one_thread(self) -> Any:
+        return self._open(self.path, threads=1)
+
+    @property
+    def _prefers_whole_parts(self) -> bool:
+        """Whether the whole-clip graph is the faster one even where each part of a clip overlaps the next."""
+        overlap, frames = self.about.get("overlap_frames"), self.about.get("whole_frames") or 0
+        return (
+            bool(overlap) and frames >= PART_OVERLAPS * overlap and self.provider == CPU and not self.about["streaming"]
+        )
 
     def _checked(self, mel: np.ndarray, f0: np.ndarray | None, noise: np.ndarray | None) -> Chunk:
         mel = np.asarray(mel)
@@ -187,24 +199,35 @@ class OnnxVocoder:
         workers = min(self.threads, MAX_WORKERS, frames // (4 * overlap))
         return workers if workers >= max(2, min(self.threads, 4)) else 0
 
+    def _streamed_part(self, chunk: Chunk, samples: int, frames: int) -> np.ndarray:
+        """At least that many samples, of a clip that goes on for that many frames."""
+        pieces = []
+        for piece in self._pieces(self._streaming_on_one_thread, self._tiles(*chunk), None, frames):
+            pieces.append(piece)
+            if sum(map(len, pieces)) >= samples:  # only the last part needs flushing
+                break
+        return np.concatenate(pieces)
+
     def _in_parts(self, clip: Chunk, seed: int | None, workers: int) -> np.ndarray:
-        """A graph's many small steps share threads badly, so each thread streams a part of its own."""
+        """A graph's many small steps share threads badly, so each thread renders parts of its own."""
         (mel, _, noise), hop, overlap = clip, self.definition.hop_length, self.about["overlap_frames"]
-        wave = np.empty(len(mel) * hop, np.float32)
+        wave, source = np.empty(len(mel) * hop, np.float32), np.random.default_rng(seed)
         if noise is None and self.about["uses_noise"]:
-            noise = np.random.default_rng(seed).standard_normal(len(wave), np.float32)
+            noise = source.standard_normal(len(wave), np.float32)
+        whole = self._prefers_whole_parts and (self._whole_on_one_thread if workers > 1 else self.session)
 
         def render(span: tuple[int, int]) -> None:
             (start, end), first = span, max(0, span[0] - overlap)
             own_noise = None if noise is None else noise[first * hop : (end + overlap) * hop]
-            tiles, pieces = self._tiles(mel[first : end + overlap], None, own_noise), []
-            for piece in self._pieces(self._streaming_on_one_thread, tiles, seed, len(mel) - first):
-                pieces.append(piece)
-                if sum(map(len, pieces)) >= (end - first) * hop:  # only the last part needs flushing
-                    break
-            wave[start * hop : end * hop] = np.concatenate(pieces)[(start - first) * hop : (end - first) * hop]
+            chunk, samples = (mel[first : end + overlap], None, own_noise), (end - first) * hop
+            if whole:
+                part = whole.run(None, self._feed(chunk, source))[0][0]
+            else:
+                part = self._streamed_part(chunk, samples, len(mel) - first)
+            wave[start * hop : end * hop] = part[(start - first) * hop : samples]
 
-        parts = workers * -(-len(wave) // (workers * max(PART_SAMPLES, 16 * overlap * hop)))
+        size = max(WHOLE_PART_SAMPLES if whole else PART_SAMPLES, PART_OVERLAPS * overlap * hop)
+        parts = workers * -(-len(wave) // (workers * size))
         with ThreadPoolExecutor(workers) as pool:
             list(pool.map(render, itertools.pairwise(len(mel) * part // parts for part in range(parts + 1))))
         return wave
@@ -215,7 +238,10 @@ class OnnxVocoder:
         """Raw log-mel [frames, mels] -> [frames * hop]. A seed gives the noise that it gives in torch."""
         clip = self._checked(mel, f0, noise)
         self._check_memory(len(mel))
-        if (workers := self._workers(len(mel))) and self._streaming_on_one_thread:
+        workers = self._workers(len(mel))
+        if self._prefers_whole_parts and (workers or len(mel) > self.about["whole_frames"]):
+            return self._in_parts(clip, seed, max(1, workers))
+        if workers and self._streaming_on_one_thread:
             return self._in_parts(clip, seed, workers)
         flush = (self.about["latency"] or 0) // self.definition.hop_length
         stated = self.about.get("whole_frames") if self.provider == CPU else None
