@@ -142,6 +142,8 @@ class SpectrumCritic(nn.Module):
         self.score = nn.Conv2d(channels, 1, 3, padding=1)
 
     def forward(self, x: Tensor) -> list[Tensor]:
+        if x.shape[1] <= (least := self.n_fft // 2):
+            raise ValueError(f"the discriminator needs over {least} samples, not {x.shape[1]}: raise `crop_frames`")
         x = x - x.mean(1, keepdim=True)
         x = 0.8 * x / (x.abs().amax(1, keepdim=True) + 1e-9)
         window = torch.hann_window(self.n_fft, device=x.device, dtype=torch.float32)

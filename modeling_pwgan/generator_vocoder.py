@@ -82,6 +82,8 @@ class Generator(nn.Module):
         `noise` has the output's shape. Without it, `seed` or else torch's global generator draws it.
         The result carries gradients in training mode, or when the mel asks for them.
         """
+        if torch.compiler.is_dynamo_compiling():  # as a decorator, this would add seconds to every start
+            return torch.compiler.disable(self.forward)(input_features, attention_mask, f0, noise, seed)
         mel = self._as_tensor(input_features)
         if mel.dim() == 2:
             rows = [None if value is None else self._as_tensor(value)[None] for value in (attention_mask, f0, noise)]

@@ -21,7 +21,7 @@ MIN_PRODUCT_STEPS, MIN_PRODUCT_WIDTH, MAX_PRODUCT_TAPS = 4096, 64, 3  # outside 
 
 def suits_onednn(x: Tensor) -> bool:
     plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return AVAILABLE and plain and not torch.jit.is_tracing()
+    return AVAILABLE and plain and not torch.jit.is_tracing() and not torch.compiler.is_compiling()
 
 
 def as_image(x: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -15,15 +15,33 @@ FORMAT_VERSION = 1
 METADATA, STATISTICS, DEFINITION = "metadata.jsonl", "feats_stats.npy", "features.json"
 NORMALISED_BY = "normalised_by_stats.npy"  # left by `pwgan normalize`, whose folder and statistics can be any
 ARRAY_KEYS = ("feats", "wave", "f0")
+COMPARED_FRAMES, ROUNDING = 1000, 1e-3
 
 type Row = dict[str, Any]
 
 
-def _locate(listed: str, folder: Path) -> Path:
-    """A listed file. The copy inside this dump comes first, so that a moved dump works despite absolute paths."""
+def _as_listed(listed: str, folder: Path) -> Path:
+    return Path(listed) if not (folder / listed).is_file() and Path(listed).is_file() else folder / listed
+
+
+def _own_copy(listed: str, folder: Path) -> Path | None:
     parts = PureWindowsPath(listed)  # reads either kind of slash
-    places = folder / ".." / parts.parent.name / parts.name, folder / listed, Path(listed), folder / parts.name
-    return next((place for place in places[not parts.parent.name :] if place.is_file()), folder / listed)
+    places = folder / ".." / parts.parent.name / parts.name, folder / parts.name
+    return next((place for place in places[not parts.parent.name :] if place.is_file()), None)
+
+
+def _locate(listed: dict[str, str], folder: Path) -> dict[str, Path]:
+    """A row's files. Where all lie in another dump, this one was moved or copied, and its own files come first."""
+    named, split = {key: _as_listed(text, folder) for key, text in listed.items()}, folder.resolve().parent
+    has_moved = all(
+        path.parent.resolve().parent != split and path.with_name(METADATA).is_file()
+        for path in named.values()
+        if path.is_file()
+    )
+    return {
+        key: path if path.is_file() and not has_moved else _own_copy(listed[key], folder) or path
+        for key, path in named.items()
+    }
 
 
 def read_metadata(path: Path) -> list[Row]:
@@ -34,7 +52,7 @@ def read_metadata(path: Path) -> list[Row]:
             row = parse_json(line)
             if not isinstance(row, dict) or "utt_id" not in row or not isinstance(row.get("feats"), str):
                 raise ValueError("each line needs an `utt_id` and the path of its `feats`")
-            paths = {key: _locate(str(row[key]), path.parent) for key in ARRAY_KEYS if row.get(key)}
+            paths = _locate({key: str(row[key]) for key in ARRAY_KEYS if row.get(key)}, path.parent)
             rows.append(row | paths | {"utt_id": str(row["utt_id"]).strip()})
     return rows
 
@@ -98,6 +116,22 @@ def find_statistics(metadata: Path) -> np.ndarray | None:
     """What normalised the features that this file lists."""
     places = metadata.with_name(NORMALISED_BY), dump_root(metadata) / "train" / STATISTICS
     return next((read_statistics(path) for path in places if path.is_file()), None)
+
+
+def checked_statistics(feats: Path, candidates: Sequence[np.ndarray]) -> np.ndarray:
+    """The first candidate, unless the clip's twin in raw/ shows that it was normalised by others."""
+    if not (twin := feats.parent.resolve().with_name("raw") / feats.name).is_file() or not feats.is_file():
+        return candidates[0]
+    normalised, raw = (read_array(path)[:COMPARED_FRAMES].astype(np.float64) for path in (feats, twin))
+    if normalised.shape != raw.shape or raw.shape[1:] != candidates[0].shape[1:] or len(raw) < 8:
+        return candidates[0]
+    for mean, scale in (one for one in candidates if one.shape == candidates[0].shape):
+        if np.abs(normalised * scale + mean - raw).mean() < ROUNDING:
+            return np.stack([mean, scale])
+    x, y = normalised - normalised.mean(0), raw - raw.mean(0)
+    if y.any() and np.abs(x * y.std(0) / x.std(0).clip(min=1e-9) - y).mean() < ROUNDING:  # a predicted mel is further
+        raise ValueError(f"{feats} was normalised by other statistics than its dump's {STATISTICS}: use raw/")
+    return candidates[0]
 
 
 def write_definition(dump: Path, definition: MelDefinition) -> None:

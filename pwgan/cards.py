@@ -8,6 +8,8 @@ import yaml
 
 from processing.mel import MelDefinition
 
+CREDITS = "Licence and credits"
+SHARE_ALIKE = "The weights are under CC BY-SA 4.0"  # as the bundled model's credits start
 TITLES = {
     "pwgan": "Parallel WaveGAN",
     "pwgan_hifigan": "HiFi-GAN",
@@ -40,6 +42,8 @@ def _literal(text: str) -> str:
 
 def card(config: Any, summary: str, usage: str, sections: Mapping[str, str], library: str = "transformers") -> str:
     front = {"library_name": library, "pipeline_tag": "text-to-audio", "tags": ["pwgan", "vocoder", "audio"]}
+    if SHARE_ALIKE in sections.get(CREDITS, ""):
+        front["license"] = "cc-by-sa-4.0"
     mel = table(MelDefinition.of(config).to_dict())
     parts = {"Use": usage, "Input": f"The raw log-mel, made with a periodic Hann window.\n\n{mel}", **sections}
     body = "".join(f"\n## {title}\n\n{text}\n" for title, text in parts.items())

@@ -6,6 +6,8 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .arguments import build_parser
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from processing.mel import MelDefinition
 
     from .engines import EngineOptions
+    from .training.planning import Request
 
 SETTING_FLAGS = (
     "max_steps", "max_minutes", "batch_size", "crop_frames", "gradient_accumulation", "seed", "save_every",
@@ -91,20 +94,33 @@ def prepare(args: Namespace) -> None:
     prepare(args.corpus, args.output_dir, definition, args.workers)
 
 
-def train(args: Namespace) -> int:
+def training_request(args: Namespace, data: str, output: Path) -> "Request":
+    """What `train` and `run` share."""
     settings = settings_from(args)
     if (args.ngpu or 0) > int(os.environ.get("WORLD_SIZE", "1")):
         raise ValueError(
-            f"for {args.ngpu} GPUs, start it with `accelerate launch --num_processes {args.ngpu} -m pwgan train`"
+            f"for {args.ngpu} GPUs, train with `accelerate launch --num_processes {args.ngpu} -m pwgan train`"
         )
-    if args.dev_metadata and not args.train_metadata:
-        raise ValueError("--dev-metadata goes with --train-metadata; --data finds its own dev split")
+    from .convert.peer_config import is_peer_config
+    from .settings import read_yaml
     from .training.clips import DataSource
-    from .training.loop import train
     from .training.planning import Request
 
-    source = DataSource(args.data or args.train_metadata, args.dev_metadata, args.mels)
-    request = Request(source, args.output_dir, args.start_from, settings, args.ngpu == 0, args.push_to_hub, args.public)
+    is_recipes = bool(args.config) and is_peer_config(read_yaml(args.config))
+    is_recipes &= not any(assignment.startswith("discriminator_start=") for assignment in args.set)
+    return Request(DataSource(data), output, args.start_from, settings, args.ngpu == 0, delay_is_recipes=is_recipes)
+
+
+def train(args: Namespace) -> int:
+    if args.dev_metadata and not args.train_metadata:
+        raise ValueError("--dev-metadata goes with --train-metadata; --data finds its own dev split")
+    if args.train_metadata and not Path(args.train_metadata).exists():
+        raise ValueError(f"{args.train_metadata}: no such file")
+    request = training_request(args, args.data or args.train_metadata, args.output_dir)
+    from .training.loop import train
+
+    request.source = replace(request.source, dev_metadata=args.dev_metadata, mels=args.mels)
+    request.push_to_hub, request.public = args.push_to_hub, args.public
     return (stop := train(request, args.began)) and 128 + stop
 
 

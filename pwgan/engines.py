@@ -97,8 +97,9 @@ def load_engine(name: str, options: EngineOptions) -> Engine:
         return onnx_engine(BUNDLED_GRAPH, replace(options, device="cpu"))
     if (path := Path(name)).suffix.lower() == ".onnx":
         return onnx_engine(path, options)
-    if (path / "model.onnx").is_file() and not (path / "model.safetensors").exists():
-        return onnx_engine(path / "model.onnx", options)
+    for graph in (path / "model.onnx", path / "model_quantized.onnx"):
+        if graph.is_file() and not (path / "model.safetensors").exists():
+            return onnx_engine(graph, options)
     from . import model_folder
 
     if name in ("griffin-lim", "world"):

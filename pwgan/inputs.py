@@ -81,18 +81,18 @@ def check_only_recording(inputs: Sequence[Input]) -> None:
             pass
 
 
-def _normalised_by(metadata: Path, fallback: np.ndarray | None) -> np.ndarray:
-    if (statistics := dump.find_statistics(metadata)) is None and (statistics := fallback) is None:
+def _normalised_by(feats: Path, metadata: Path, of_model: np.ndarray | None) -> np.ndarray:
+    if not (candidates := [one for one in (dump.find_statistics(metadata), of_model) if one is not None]):
         raise ValueError(
             f"it is normalised, and neither its dump (train/{dump.STATISTICS}) nor the model has statistics"
         )
-    return statistics
+    return dump.checked_statistics(feats, candidates)
 
 
 def read_features(
     item: Input, definition: MelDefinition, statistics: np.ndarray | None = None, options: MelOptions | None = None
 ) -> Features:
-    """`statistics` are the model's, for normalised features whose dump has lost its own."""
+    """`statistics` are the model's, for normalised features whose dump has lost its own or did not use them."""
     options, wave, undone = options or MelOptions(), None, None
     with naming(item.path):
         if item.path.suffix.lower() != ".npy":
@@ -103,7 +103,7 @@ def read_features(
             if item.metadata:
                 dump.check_definition(item.metadata, definition)
                 wave = read_array(item.wave) if item.wave and item.wave.is_file() else None
-                undone = _normalised_by(item.metadata, statistics) if normalised else None
+                undone = _normalised_by(item.path, item.metadata, statistics) if normalised else None
             mel, padding = as_raw(mel, undone, definition)
             if options.check:
                 check_plausible(mel[~padding] if padding.any() else mel, definition)

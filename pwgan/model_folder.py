@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from modeling_pwgan.generator_vocoder import Generator
 
 DISCRIMINATOR = "discriminator"
-CREDITS = "Licence and credits"
 MODEL_FILES = ["config.json", "preprocessor_config.json", "model.safetensors", "README.md"]
 
 
@@ -141,9 +140,13 @@ def write_model(folder: Path, generator: "VocoderModel", discriminator: "Discrim
 
 
 def credits_of(name: str) -> dict[str, str]:
-    """The section of a local model's card that must follow its weights wherever they go."""
-    card = Path(DEFAULT_MODEL if name == "default" else name, "README.md")
-    text = read_text(card).partition(f"\n## {CREDITS}\n")[2].partition("\n## ")[0].strip() if card.is_file() else ""
+    """The section of a model's card that must follow its weights wherever they go."""
+    from modeling_pwgan.folder_files import find_file
+
+    from .cards import CREDITS
+
+    card = find_file(locate(name), "README.md", {})
+    text = read_text(Path(card)).partition(f"\n## {CREDITS}\n")[2].partition("\n## ")[0].strip() if card else ""
     return {CREDITS: text} if text else {}
 
 
@@ -188,11 +191,11 @@ def check_nothing_lost(folder: Path, patterns: Iterable[str], marker: str | None
         raise ValueError(f"{found[0]} would be overwritten: choose another output folder")
 
 
-def create_repository(repo_id: str, public: bool) -> None:
-    """Called before the work, so that a bad name or token does not surface after it."""
+def create_repository(repo_id: str, public: bool) -> str:
+    """Called before the work, so that a bad name or token does not surface after it. Returns the id with its owner."""
     from huggingface_hub import HfApi
 
-    HfApi().create_repo(repo_id, private=not public, exist_ok=True)
+    return HfApi().create_repo(repo_id, private=not public, exist_ok=True).repo_id
 
 
 def push_to_hub(folder: Path, repo_id: str) -> None:
@@ -203,5 +206,6 @@ def push_to_hub(folder: Path, repo_id: str) -> None:
         repo_id=repo_id,
         folder_path=folder,
         allow_patterns=model_files(folder),
+        delete_patterns=[f"{DISCRIMINATOR}/{name}" for name in MODEL_FILES],  # an earlier model's
         commit_message="Upload a pwgan vocoder",
     )

@@ -13,9 +13,9 @@ from .engines import EngineOptions, load_engine
 from .inputs import MelOptions, list_inputs
 from .messages import notice
 from .synthesize import synthesize
-from .training.clips import DataSource
+from .training.checkpoints import list_checkpoints, read_header
 from .training.loop import train
-from .training.planning import Request
+from .training.planning import plan_resumed_run
 from .training.prepare import prepare
 
 
@@ -28,16 +28,19 @@ def run(args: Namespace) -> int:
         raise ValueError(f"{args.output_dir}: inside the corpus, its samples would be taken for recordings")
     data, model, samples, exported = (args.output_dir / name for name in ("dump", "model", "test", "inference"))
 
+    request = cli.training_request(args, str(data), model)
+
     def prepare_stage() -> None:
-        tuned = args.start_from not in (None, "scratch")
-        prepare(
-            args.corpus,
-            data,
-            MelDefinition.of(model_folder.load_config(args.start_from)) if tuned else cli.definition_from(args),
-        )
+        if checkpoints := list_checkpoints(model):
+            definition = plan_resumed_run(request, read_header(checkpoints[-1]))[0].config.definition
+        elif args.start_from in (None, "scratch"):
+            definition = cli.definition_from(args)
+        else:
+            definition = MelDefinition.of(model_folder.load_config(args.start_from))
+        prepare(args.corpus, data, definition)
 
     def train_stage() -> int:
-        stop = train(Request(DataSource(str(data)), model, args.start_from, cli.settings_from(args), args.ngpu == 0))
+        stop = train(request)
         return stop and 128 + stop
 
     def synthesize_stage() -> int:

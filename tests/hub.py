@@ -28,7 +28,7 @@ class Handler(BaseHTTPRequestHandler):
         body, path, hub = self.rfile.read(int(self.headers["Content-Length"])), urlsplit(self.path).path, self.server
         if path == "/api/repos/create":
             request = json.loads(body)
-            name = f"{request['organization']}/{request['name']}"
+            name = f"{request.get('organization') or 'me'}/{request['name']}"
             hub.repositories.setdefault(name, {})
             hub.private[name] = request.get("private") or request.get("visibility") == "private"
             return self.reply({"url": f"{hub.url}/{name}"})
@@ -41,6 +41,8 @@ class Handler(BaseHTTPRequestHandler):
             for entry in map(json.loads, body.splitlines()):
                 if entry["key"] == "file":
                     hub.repositories[found[1]][entry["value"]["path"]] = base64.b64decode(entry["value"]["content"])
+                elif entry["key"] == "deletedFile":
+                    del hub.repositories[found[1]][entry["value"]["path"]]
             return self.reply({"commitUrl": f"{hub.url}/{found[1]}/commit/{COMMIT}", "commitOid": COMMIT})
         return self.reply({})
 
@@ -52,7 +54,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply({}, 404, X_Error_Code="EntryNotFound" if found[1] in repositories else "RepoNotFound")
         if (found := re.match(r"/api/models/([^/]+/[^/]+)(/tree)?", path)) and found[1] in repositories:
             files = [{"rfilename": name} for name in repositories[found[1]]]
-            return self.reply([] if found[2] else {"id": found[1], "sha": COMMIT, "siblings": files})
+            tree = [{"type": "file", "path": name, "size": 1, "oid": COMMIT} for name in repositories[found[1]]]
+            return self.reply(tree if found[2] else {"id": found[1], "sha": COMMIT, "siblings": files})
         return self.reply({}, 404, X_Error_Code="RepoNotFound")
 
     do_HEAD = do_GET

@@ -3,12 +3,14 @@ import os
 import pickle
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from helpers import DATA, SHARED, needs_shared, pwgan, python
 
+from pwgan.convert.convert import find_checkpoint
 from pwgan.convert.unpickling import unpickle
 from pwgan.model_folder import load_discriminator, load_model
 
@@ -173,3 +175,32 @@ def test_the_original_hifigans_layout(tmp_path, capsys):
     (critics := tmp_path / "do_00000010").write_bytes((tmp_path / "g_00000010").read_bytes()[:999])
     assert pwgan("convert", tmp_path, "-o", tmp_path / "out") == 1
     assert capsys.readouterr().err.startswith(f"pwgan: error: {critics}: refused")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["checkpoints/snapshot_iter_400000.pdz", "snapshot_iter_5000.pdz"],
+        ["checkpoint-v2-500000steps.pkl", "checkpoint-400000steps.pkl"],
+        ["snapshot_iter_900.pdz", "20240101_snapshot_iter_80.pdz"],
+        ["generator_v2", "generator_v2.md5", "generator_v3.py"],
+    ],
+)
+def test_a_folders_latest_checkpoint_is_taken(names, tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    for name in names:
+        (tmp_path / name).touch()
+    assert find_checkpoint(tmp_path) == tmp_path / names[0]
+
+
+def test_a_renamed_checkpoint_converts_and_differing_statistics_need_a_choice(tmp_path, capsys):
+    shutil.copytree(PADDLE, folder := tmp_path / "theirs")
+    renamed = (folder / "snapshot_iter_4.pdz").rename(folder / "best.bak")
+    shutil.copy(folder / "feats_stats.npy", folder / "same_stats.npy")
+    converted(renamed, tmp_path / "out")
+    assert "statistics: feats_stats.npy" in capsys.readouterr().err
+    assert pwgan("convert", tmp_path / "out", "-o", tmp_path / "again") == 1
+    assert "model folder already" in capsys.readouterr().err
+    with h5py.File(folder / "stats.h5", "w") as file:
+        file["mean"], file["scale"] = np.load(folder / "feats_stats.npy") + 1
+    assert pwgan("convert", renamed, "-o", tmp_path / "out") == 1 and "--stats" in capsys.readouterr().err

@@ -207,6 +207,8 @@ def test_an_export_sounds_the_same_in_any_chunks_and_on_any_threads(name, sizes,
         runtime = OnnxVocoder(tmp_path / "model.onnx", "cpu", threads)
         assert runtime._workers(len(mel)) == (threads > 1) * threads
         assert decibels(runtime(mel.numpy(), seed=3), expected) < -100
+    long = sung(2100)[0]  # past what the whole-clip graph takes at once
+    assert decibels(OnnxVocoder(tmp_path / "model.onnx", "cpu", 1)(long.numpy(), seed=3), model(long, seed=3)) < -100
     assert decibels(np.concatenate(list(runtime.stream(mel.split(13), seed=3))), expected) < -100
 
 

@@ -369,3 +369,13 @@ def test_a_latent_is_never_cut_short():
     assert model(sung(2)[0], noise=torch.ones(200, 1)).shape == (256,)
     with pytest.raises(ValueError, match="latent of 200 values"):
         model(sung(1)[0], noise=torch.ones(200, 1))
+
+
+def test_models_run_under_torch_compile():
+    model, mel = tiny("noise").train(), sung(40)[0]
+    critic = PWGanDiscriminator(model.config)
+
+    def score(mel):
+        return critic(model(mel, seed=0))
+
+    assert decibels(torch.compile(score, backend="eager")(mel).detach(), score(mel).detach()) < -90

@@ -1,16 +1,21 @@
 """The recipe's command lines, as its scripts type them."""
 
+import json
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from helpers import CORPUS, DATA, needs, pwgan, read_wav, snapshot, tiny_training
 
-from processing.dump import read_metadata
+from processing.dump import read_definition, read_metadata
 from pwgan import OnnxVocoder
 from pwgan.convert.convert import read_peer_model
+from pwgan.settings import read_yaml
+from pwgan.training.checkpoints import list_checkpoints, read_header
 
 CASE = DATA / "reference/paddle-pwgan"
 
@@ -71,6 +76,7 @@ def test_flags_are_ignored_with_a_notice_or_refused(experiment, capsys):
     for line, cause in (
         ("preprocess --rootdir Opencpop --dumpdir dump --cut-sil true", "--cut-sil"),
         ("train --data dump -o run --ngpu 2", "accelerate launch"),
+        ("run Opencpop -o run --ngpu 2 --stop-stage 1", "accelerate launch"),
         (f"synthesize dump/test -o out --checkpoint {CASE} --generator-type hifigan", "not a hifigan"),
         (
             "normalize --metadata dump/dev/raw/metadata.jsonl --dumpdir dump/dev/raw --stats "
@@ -105,6 +111,9 @@ def test_export_and_quantise(experiment):
         "pwgan_opencpop --onnx_format=True"
     )
     assert len(OnnxVocoder("inference/pwgan_opencpop_quant/model_quantized.onnx")(io["logmel"])) == 64 * 128
+    assert not typed("synthesize dump/test/raw --model inference/pwgan_opencpop_quant -o out")
+    assert not typed(f"export --type=voc --voc=pwgan_opencpop --voc_ckpt={CASE} --inference_dir=inference")
+    assert not list(Path("inference/pwgan_opencpop_quant").glob("*.onnx"))
 
 
 @needs("optimum")
@@ -137,3 +146,68 @@ def test_all_five_stages_are_safe_to_repeat(tmp_path, capsys):
     assert all(
         again[name] == first[name] for name in first if name.endswith((".npy", ".safetensors", ".wav", "model.onnx"))
     )
+
+
+def test_fine_tuning_does_not_wait_out_the_recipes_delay_again(experiment):
+    settings = read_yaml(CASE / "default.yaml") | {"discriminator_train_start_steps": 100_000}
+    Path("recipe.yaml").write_text(yaml.safe_dump(settings))
+    assert not typed(f"convert {CASE} -o old")
+    for folder, flags, delay in (
+        ("tuned", "--from old --max-steps 2", 0),
+        ("tuned", "--max-steps 3", 0),
+        ("waiting", "--from old --max-steps 1 --set discriminator_start=7", 7),
+        ("new", "--max-steps 1", 100_000),
+    ):
+        assert not typed(f"train --config recipe.yaml --data dump -o {folder} {flags}")
+        assert read_header(list_checkpoints(Path(folder))[-1])["settings"]["discriminator_start"] == delay
+    assert Path("tuned/discriminator").is_dir()
+
+
+def test_a_listed_file_is_read_unless_the_whole_dump_was_copied(experiment):
+    def list_absolutely(metadata, **changes):
+        (row,) = read_metadata(metadata)
+        metadata.write_text(json.dumps({key: str(value) for key, value in (row | changes).items()}))
+
+    list_absolutely(metadata := experiment / "dump/test/norm/metadata.jsonl")
+    shutil.copytree("dump", "copy")
+    own = Path("copy/test/norm/9002000004_feats.npy").absolute()
+    assert read_metadata(own.with_name("metadata.jsonl"))[0]["feats"].samefile(own)
+    list_absolutely(metadata, feats=own)
+    assert read_metadata(metadata)[0]["feats"].samefile(own)
+    own.with_name("metadata.jsonl").unlink()
+    metadata.write_text(json.dumps({"utt_id": "a", "feats": str(own)}))
+    assert read_metadata(metadata)[0]["feats"].samefile(own)
+
+
+def test_features_that_the_models_statistics_normalised(experiment, capsys):
+    shutil.copytree(CASE, "theirs")
+    np.save("theirs/feats_stats.npy", other := np.load("dump/train/feats_stats.npy") * [[1.1], [0.8]])
+    for raw in Path("dump").glob("*/raw/*_feats.npy"):
+        np.save(raw.parent.with_name("norm") / raw.name, (np.load(raw) - other[0]) / other[1])
+    for stamp in Path("dump").glob("*/norm/normalised_by_stats.npy"):  # the recipe leaves none
+        stamp.unlink()
+    for kind in ("raw", "norm"):
+        assert not typed(f"synthesize dump/test/{kind} --checkpoint theirs -o {kind} --float")
+    np.testing.assert_allclose(read_wav("norm/9002000004.wav"), read_wav("raw/9002000004.wav"), atol=1e-4)
+    for line in ("synthesize dump/test/norm -o out", "train --train-metadata dump/train/norm/metadata.jsonl -o run"):
+        assert typed(line) == 1 and "other statistics" in capsys.readouterr().err
+
+
+def test_a_slip_between_raw_and_norm_loses_nothing(experiment, capsys):
+    before = snapshot(experiment / "dump")
+    for line, cause in (
+        ("compute_statistics --metadata dump/train/norm/metadata.jsonl", "normalised already"),
+        (
+            "normalize --metadata dump/dev/raw/metadata.jsonl --dumpdir dump/train/raw --stats "
+            "dump/train/feats_stats.npy",
+            "would be lost",
+        ),
+    ):
+        assert typed(line) == 1 and cause in capsys.readouterr().err
+    assert snapshot(experiment / "dump") == before
+
+
+def test_a_resumed_run_prepares_its_own_mel(tmp_path):
+    command = ["run", CORPUS, "-o", tmp_path, "--stop-stage", 1, "--max-steps"]
+    assert pwgan(*command, 1, *tiny_training("noise", "opencpop"), "--set", "features.fmin=80") == 0
+    assert pwgan(*command, 2) == 0 and read_definition(tmp_path / "dump").fmin == 80

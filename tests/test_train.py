@@ -472,6 +472,22 @@ def test_accelerate_trains_pushes_and_the_cards_snippet_runs(hub, tmp_path):
     assert python("-c", f"{snippet}\nprint(list(waveform.shape))", env=hub.env, cwd=tmp_path).endswith("[1, 24064]\n")
 
 
+def test_a_model_that_pushes_again_keeps_its_credits_and_drops_an_old_discriminator(hub, recordings, tmp_path):
+    hub.repositories["me/voice"] = {"discriminator/config.json": b"{}", "notes.txt": b"mine"}
+    flags = ["--data", recordings, "--max-steps", 1, "--batch-size", 1, *sets(pitch_batch_size=1, phase_batch_size=1)]
+    python("train.py", *flags, "-o", tmp_path / "first", "--push-to-hub", "voice", env=hub.env)
+    assert "notes.txt" in (files := hub.repositories["me/voice"]) and "discriminator/config.json" not in files
+    python("train.py", *flags, "-o", tmp_path / "second", "--from", "me/voice", env=hub.env)
+    for card in (files["README.md"].decode(), (tmp_path / "second/README.md").read_text()):
+        assert "license: cc-by-sa-4.0" in card and "PJS" in card
+
+
+def test_a_crop_too_short_for_the_discriminator_is_named(recordings, tmp_path, capsys):
+    flags = [*tiny_training("vocos", "vocos"), *sets(model__discriminator_fft_sizes=[2048]), "--crop-frames", 8]
+    assert train(recordings, tmp_path / "run", *flags, "--max-steps", 2) == 1
+    assert "crop_frames" in capsys.readouterr().err
+
+
 TWO_PROCESSES = """
 import os, sys, torch
 from pwgan import cli

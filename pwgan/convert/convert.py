@@ -1,6 +1,8 @@
 """`pwgan convert`: a peer's checkpoint to a model folder."""
 
+import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,8 +21,9 @@ from . import peer_config
 from .readers import read_checkpoint
 from .weights import load_discriminator, load_generator, recognise
 
-CHECKPOINT_PATTERNS = ("*.pdz", "checkpoints/*.pdz", "*.pkl", "g_[0-9]*", "generator*")
-CONFIG_PATTERNS = ("config.yml", "config.yaml", "config.json", "default.yaml", "*.yaml", "*.yml")
+CHECKPOINT_PATTERNS = (["*.pdz", "checkpoints/*.pdz"], ["*.pkl"], ["g_[0-9]*"], ["generator*"])
+NOT_WEIGHTS = (".py", ".md5", ".sha256", ".txt", ".json", ".yaml", ".yml", ".onnx")
+CONFIG_PATTERNS = (["config.yml"], ["config.yaml"], ["config.json"], ["default.yaml"], ["*.yaml"], ["*.yml"])
 STATISTICS_PATTERNS = ("*stats.npy", "stats.h5")
 MARKER = ".converted"
 
@@ -32,36 +35,54 @@ class Converted:
     facts: dict[str, object]
 
 
+def _step(checkpoint: Path) -> list[int]:
+    named = re.findall(r"(?<=iter_)\d+|\d+(?=steps)", checkpoint.name)
+    return [int(number) for number in named or re.findall(r"\d+", checkpoint.name)]
+
+
+def _matches(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    return sorted(path for pattern in patterns for path in folder.glob(pattern) if path.name[0] != ".")
+
+
 def find_checkpoint(source: Path) -> Path:
     """The file itself, or a folder's one with the highest number."""
     if not source.is_dir():
         return source
-    for pattern in CHECKPOINT_PATTERNS:
-        if found := [path for path in source.glob(pattern) if path.is_file() and path.name[0] != "."]:
-            return max(found, key=lambda path: [int(number) for number in re.findall(r"\d+", path.name)])
+    for patterns in CHECKPOINT_PATTERNS:
+        if found := [path for path in _matches(source, patterns) if path.is_file() and path.suffix not in NOT_WEIGHTS]:
+            return max(found, key=_step)
+    if (source / "model.safetensors").exists():
+        raise ValueError(f"{source}: this is a model folder already: give it as --model or --from")
     raise ValueError(f"{source}: found no .pdz, .pkl or HiFi-GAN generator file in it")
 
 
-def _find_beside(checkpoint: Path, patterns: tuple[str, ...], flag: str) -> Path | None:
-    """In the checkpoint's folder or, from PaddleSpeech's `checkpoints/`, the experiment's."""
+def _find_beside(checkpoint: Path, groups: Iterable[Iterable[str]]) -> list[Path]:
+    """The first group's files in the checkpoint's folder or, from PaddleSpeech's `checkpoints/`, the experiment's."""
     folder = checkpoint.absolute().parent
-    for place in (folder, folder.parent) if folder.name == "checkpoints" else (folder,):
-        for pattern in patterns:
-            found = sorted(path for path in place.glob(pattern) if path.name[0] != ".")
-            if len(found) > 1:
-                raise ValueError(
-                    f"{place}: both {found[0].name} and {found[1].name} could be meant: choose with {flag}"
-                )
-            if found:
-                return found[0]
-    return None
+    places = (folder, folder.parent) if folder.name == "checkpoints" else (folder,)
+    return next((found for place in places for patterns in groups if (found := _matches(place, patterns))), [])
+
+
+def _only(found: list[Path], flag: str) -> Path | None:
+    if len(found) > 1:
+        raise ValueError(
+            f"{found[0].parent}: both {found[0].name} and {found[1].name} could be meant: choose with {flag}"
+        )
+    return found[0] if found else None
 
 
 def _find_statistics(checkpoint: Path) -> Path | None:
     """Beside the checkpoint, or where the recipe leaves them: exp/<name>/checkpoints/../../../dump."""
-    in_dump = checkpoint.absolute().parent.joinpath("../../../dump/train/feats_stats.npy")
-    in_recipe = checkpoint.absolute().parent.name == "checkpoints" and in_dump.is_file()
-    return _find_beside(checkpoint, STATISTICS_PATTERNS, "--stats") or (in_dump if in_recipe else None)
+    if found := _find_beside(checkpoint, [STATISTICS_PATTERNS]):
+        first = read_statistics(found[0])
+        return _only(
+            [found[0], *(one for one in found[1:] if not np.array_equal(read_statistics(one), first))], "--stats"
+        )
+    in_dump = checkpoint.absolute().parent / "../../../dump/train/feats_stats.npy"
+    places = Path(os.path.normpath(in_dump)), in_dump  # they differ where `exp` is a link
+    return next(
+        (path for path in places if checkpoint.absolute().parent.name == "checkpoints" and path.is_file()), None
+    )
 
 
 def read_peer_model(
@@ -72,7 +93,7 @@ def read_peer_model(
     weights, critic_weights, step = read_checkpoint(checkpoint)
     with naming(checkpoint):
         family = recognise(weights)
-    if (config := config or _find_beside(checkpoint, CONFIG_PATTERNS, "--config")) is None:
+    if (config := config or _only(_find_beside(checkpoint, CONFIG_PATTERNS), "--config")) is None:
         raise ValueError(f"{checkpoint}: found no config beside it: give one with --config")
     values = read_json(config) if config.suffix == ".json" else read_yaml(config)
     if stats is None and "conv_pre.weight" not in weights:  # the original HiFi-GAN does not normalise
@@ -108,6 +129,8 @@ def read_peer_model(
         notice(f"{checkpoint}: the discriminator is left out, so fine-tuning will start a new one: {problem}")
     facts: dict[str, object] = {
         "checkpoint": checkpoint.name,
+        "config": config.name,
+        "statistics": stats.name if stats else "none",
         "training steps": step or "not recorded",
         "discriminator": "kept" if discriminator else "none",
     }
@@ -128,12 +151,13 @@ def convert(
     sections = {"Origin": cards.table(model.facts, ("fact", "value"))}
     model_folder.check_nothing_lost(output, [*model_folder.model_files(), model_folder.DISCRIMINATOR], MARKER)
     model_folder.check_new_code_fits(output)
+    repo_id = repo_id and model_folder.create_repository(repo_id, public)
     with locked(output):
         write_text(output / MARKER, "`pwgan convert` may replace the model in this folder.\n")
         with staged(output, [model_folder.DISCRIMINATOR]) as stage:
             card = cards.model_card(model.generator, repo_id or output.resolve().name, summary, sections)
             model_folder.write_model(stage, model.generator, model.discriminator, card)
     if repo_id:
-        model_folder.create_repository(repo_id, public)
         model_folder.push_to_hub(output, repo_id)
-    notice(f"Wrote a {type(model.generator).__name__} to {output}.")
+    facts = (f"{name}: {value}" for name, value in model.facts.items())
+    notice("\n  ".join([f"Wrote a {type(model.generator).__name__} to {output}.", *facts]))

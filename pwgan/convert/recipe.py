@@ -48,6 +48,9 @@ def preprocess(args: Namespace) -> None:
 
 
 def compute_statistics(args: Namespace) -> None:
+    if dump.is_normalised(args.metadata) and not args.output:
+        raise ValueError(f"{args.metadata}: its features are normalised already: give raw/{dump.METADATA}")
+
     def mels() -> Any:
         for row in dump.read_metadata(args.metadata):
             if (mel := read_array(row["feats"])).ndim != 2 or len(mel) == 0 or not np.isfinite(mel).all():
@@ -71,6 +74,8 @@ def normalize(args: Namespace) -> None:
         raise ValueError(
             f"{args.metadata}: --metadata must list raw features, and --dumpdir must be another folder than theirs"
         )
+    if (folder / dump.METADATA).exists() and not dump.is_normalised(folder / dump.METADATA):
+        raise ValueError(f"{args.dumpdir}: its raw features would be lost: choose another --dumpdir")
     with locked(folder), staged(folder) as stage:
         dump.write_normalised(rows, statistics, stage, not args.skip_wav_copy, home=folder)
         np.save(stage / dump.NORMALISED_BY, statistics)
@@ -108,12 +113,14 @@ def checkpoint_engine(args: Namespace, options: EngineOptions) -> Engine:
 
 
 def export_checkpoint(args: Namespace) -> None:
-    from ..deploy.export import export
+    from ..deploy.export import QUANTISED, export
 
     if args.model or not (args.voc and args.inference_dir):
         raise ValueError("--voc_ckpt goes with --voc and --inference_dir, in place of MODEL")
     model = load_checkpoint(args.voc_ckpt, args.voc_config, args.voc_stat, args.voc.rpartition("_")[0])
-    export(model, args.inference_dir / Path(args.voc).name, args.calibration, args.openutau)
+    export(model, args.inference_dir / (name := Path(args.voc).name), args.calibration, args.openutau)
+    for file in QUANTISED.values():  # of the model that was replaced
+        (args.inference_dir / f"{name}_quant" / file).unlink(missing_ok=True)
 
 
 def quantize(args: Namespace) -> None:

@@ -59,9 +59,10 @@ class _Unpickler(pickle.Unpickler):
 def _read_old_torch(file: io.BufferedReader, size: int) -> Any:
     """The format before torch 1.6, which HiFi-GAN's files have and which torch no longer reads safely.
 
-    It is three pickles of header, the contents, the storages' keys, and then each storage's length and bytes.
+    After its magic number come two pickles of header, the contents, the storages' keys, and then each storage's
+    length and bytes.
     """
-    for _ in range(3):
+    for _ in range(2):
         _Unpickler(file).load()
     contents = (reader := _Unpickler(file, size)).load()
     for key in _Unpickler(file).load():
@@ -74,11 +75,9 @@ def _read_old_torch(file: io.BufferedReader, size: int) -> Any:
 def unpickle(path: Path) -> dict[str, Any]:
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         try:
-            if path.suffix.lower() == ".pdz":
-                contents = _Unpickler(file).load()
-            elif zipfile.is_zipfile(path):
+            if zipfile.is_zipfile(path):
                 contents = torch.load(file, "cpu", weights_only=True)  # torch's own fixed list
-            else:
+            elif isinstance(contents := _Unpickler(file).load(), int):  # Paddle's file is one plain pickle
                 contents = _read_old_torch(file, path.stat().st_size)
         except Exception as error:  # a damaged pickle can raise nearly anything
             if named := re.search(r"GLOBAL (\S+)", str(error)):

@@ -130,8 +130,14 @@ def _check_norm_is_raw(clips: list[Clip], metadata: Path, definition: MelDefinit
             )
 
 
+def _statistics_of(metadata: Path, rows: list[dump.Row]) -> np.ndarray:
+    if (statistics := dump.find_statistics(metadata)) is None:
+        raise ValueError(f"{metadata}: its features are normalised, but train/{dump.STATISTICS} is missing")
+    return dump.checked_statistics(rows[0]["feats"], [statistics]) if rows else statistics
+
+
 def load_data(source: DataSource, definition: MelDefinition, needs_f0: bool) -> TrainingData:
-    statistics: dict[str, np.ndarray | None] = {}
+    statistics: dict[str, np.ndarray] = {}
     if (metadata := source.metadata()) is None:
         splits, skipped = load_corpus(source.data, definition)
         rows = {split: splits[split].to_list() for split in ("train", "dev") if split in splits}
@@ -142,9 +148,7 @@ def load_data(source: DataSource, definition: MelDefinition, needs_f0: bool) -> 
                 dump.check_definition(path, definition)
                 rows[split] = dump.read_metadata(path)
                 if dump.is_normalised(path) and not source.mels:
-                    statistics[split] = dump.find_statistics(path)
-                    if statistics[split] is None:
-                        raise ValueError(f"{path}: its features are normalised, but train/{dump.STATISTICS} is missing")
+                    statistics[split] = _statistics_of(path, rows[split])
     clips: dict[str, list[Clip]] = {"train": [], "dev": []}
     for split, listed in rows.items():
         for row in tqdm(listed, f"Reading {split}", disable=None, leave=False):

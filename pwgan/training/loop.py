@@ -200,8 +200,8 @@ def train(request: Request, began: float | None = None) -> int:
         accelerator = make_accelerator(config, request.cpu)
         resources.callback(accelerator.end_training)
         say = notice if accelerator.is_main_process else lambda text: None
-        if request.push_to_hub and accelerator.is_main_process:
-            model_folder.create_repository(request.push_to_hub, request.public)
+        if (repo_id := request.push_to_hub) and accelerator.is_main_process:
+            repo_id = model_folder.create_repository(repo_id, request.public)
         with accelerator.main_process_first():
             data = load_data(request.source, config.definition, getattr(model, "source", None) == "harmonic")
         if checkpoint:
@@ -231,7 +231,7 @@ def train(request: Request, began: float | None = None) -> int:
         if accelerator.is_main_process:
             report_skipped(data.skipped)
             about = origin | {"corpus": model_folder.public_name(request.source.data)}
-            monitor = Monitor(run, data, about, request.push_to_hub or run.resolve().name, state)
+            monitor = Monitor(run, data, about, repo_id or run.resolve().name, state)
             resources.callback(monitor.writer.close)
             is_stored = monitor.has_contender and monitor.best["step"] == state.step
             if state.step >= config.max_steps and not is_stored:  # a run may die between its checkpoint and its model
@@ -239,8 +239,8 @@ def train(request: Request, began: float | None = None) -> int:
         keep_freed_memory()
         stop = run_steps(state, data, run, origin, monitor, began)
         accelerator.wait_for_everyone()
-        if monitor and request.push_to_hub and not stop:
-            model_folder.push_to_hub(run, request.push_to_hub)
+        if monitor and repo_id and not stop:
+            model_folder.push_to_hub(run, repo_id)
         best = (
             f"; the best weights, from step {monitor.best['step']}, are in {run}"
             if monitor and monitor.has_model

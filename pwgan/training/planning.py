@@ -48,6 +48,7 @@ class Request:
     cpu: bool = False
     push_to_hub: str | None = None
     public: bool = False
+    delay_is_recipes: bool = False  # its `discriminator_start` counts from random weights, not from `start_from`
 
 
 @dataclass
@@ -131,6 +132,8 @@ def plan_new_run(request: Request) -> Plan:
     kind["model"] = {"source": defaults.get("model", {}).get("source", "noise")}
     if conflicts := _conflicts(merged(kind, wishes), base):
         raise ValueError(f"{start_from} does not fit the settings of `{preset}`: its {'; '.join(conflicts)}")
+    if request.delay_is_recipes and "discriminator_start" in wishes:
+        defaults["discriminator_start"] = wishes.pop("discriminator_start")
     # A trained generator needs neither the full learning rate's shake-up nor the long wait for the discriminator.
     delay = (
         0
@@ -157,7 +160,12 @@ def plan_resumed_run(request: Request, header: dict[str, Any]) -> tuple[Plan, li
         and Path(request.start_from).is_dir()
         and weights_digest(request.start_from) != header["from_digest"]
     ):
-        raise ValueError(f"{request.output}: this run began with another --from model: choose another output folder")
+        raise ValueError(
+            f"{request.output}: this run began with another --from model: leave --from out to resume it, or choose "
+            "another output folder"
+        )
+    if request.delay_is_recipes and header["from"] != "scratch":
+        wishes.pop("discriminator_start", None)
     stored_settings = header["settings"]
     # A key that the last command set and this one leaves out keeps its value, which the user must hear of.
     kept = [
