@@ -61,7 +61,9 @@ def _whole_frames(model: VocoderModel) -> int:
     channels = model.config.channels if isinstance(model, HiFiGanModel | MelGanModel) else 0
     if channels >= 2 * WIDE_CHANNELS:
         return 4 * model.lag // model.config.hop_length
-    return 0 if channels >= WIDE_CHANNELS or getattr(model, "stack", None) else WHOLE_SAMPLES // model.config.hop_length
+    if getattr(model, "stack", None) or (channels >= WIDE_CHANNELS and isinstance(model, MelGanModel)):
+        return 0
+    return WHOLE_SAMPLES // model.config.hop_length // (2 if channels >= WIDE_CHANNELS else 1)
 
 
 def _overlap_frames(model: VocoderModel) -> int | None:

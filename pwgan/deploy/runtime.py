@@ -107,7 +107,7 @@ class OnnxVocoder:
     @property
     def _prefers_whole_parts(self) -> bool:
         """Whether the whole-clip graph is the faster one even where each part of a clip overlaps the next."""
-        overlap, frames = self.about.get("overlap_frames"), self.about.get("whole_frames") or 0
+        overlap, frames = self.about.get("overlap_frames") or 0, self.about.get("whole_frames") or 0
         return (
             bool(overlap) and frames >= PART_OVERLAPS * overlap and self.provider == CPU and not self.about["streaming"]
         )
