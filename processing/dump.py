@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 METADATA, STATISTICS, DEFINITION = "metadata.jsonl", "feats_stats.npy", "features.json"
 NORMALISED_BY = "normalised_by_stats.npy"  # left by `pwgan normalize`, whose folder and statistics can be any
 ARRAY_KEYS = ("feats", "wave", "f0")
-COMPARED_FRAMES, ROUNDING = 1000, 1e-3
+FEWEST_FRAMES, COMPARED_FRAMES, ROUNDING = 8, 1000, 1e-3
 
 type Row = dict[str, Any]
 
@@ -120,11 +120,13 @@ def find_statistics(metadata: Path) -> np.ndarray | None:
 
 def checked_statistics(feats: Path, candidates: Sequence[np.ndarray]) -> np.ndarray:
     """The first candidate, unless the clip's twin in raw/ shows that it was normalised by others."""
-    if not (twin := feats.parent.resolve().with_name("raw") / feats.name).is_file() or not feats.is_file():
+    try:
+        normalised, raw = read_array(feats), read_array(feats.parent.resolve().with_name("raw") / feats.name)
+    except (OSError, ValueError):  # a missing or damaged clip says nothing about the others
         return candidates[0]
-    normalised, raw = (read_array(path)[:COMPARED_FRAMES].astype(np.float64) for path in (feats, twin))
-    if normalised.shape != raw.shape or raw.shape[1:] != candidates[0].shape[1:] or len(raw) < 8:
+    if normalised.shape != raw.shape or raw.shape[1:] != candidates[0].shape[1:] or len(raw) < FEWEST_FRAMES:
         return candidates[0]
+    normalised, raw = (mel[:COMPARED_FRAMES].astype(np.float64) for mel in (normalised, raw))
     for mean, scale in (one for one in candidates if one.shape == candidates[0].shape):
         if np.abs(normalised * scale + mean - raw).mean() < ROUNDING:
             return np.stack([mean, scale])

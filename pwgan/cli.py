@@ -6,7 +6,6 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -94,8 +93,8 @@ def prepare(args: Namespace) -> None:
     prepare(args.corpus, args.output_dir, definition, args.workers)
 
 
-def training_request(args: Namespace, data: str, output: Path) -> "Request":
-    """What `train` and `run` share."""
+def training_request(args: Namespace, output: Path, *source: Any) -> "Request":
+    """What `train` and `run` share. `source` makes a `DataSource`."""
     settings = settings_from(args)
     if (args.ngpu or 0) > int(os.environ.get("WORLD_SIZE", "1")):
         raise ValueError(
@@ -108,7 +107,7 @@ def training_request(args: Namespace, data: str, output: Path) -> "Request":
 
     is_recipes = bool(args.config) and is_peer_config(read_yaml(args.config))
     is_recipes &= not any(assignment.startswith("discriminator_start=") for assignment in args.set)
-    return Request(DataSource(data), output, args.start_from, settings, args.ngpu == 0, delay_is_recipes=is_recipes)
+    return Request(DataSource(*source), output, args.start_from, settings, args.ngpu == 0, delay_is_recipes=is_recipes)
 
 
 def train(args: Namespace) -> int:
@@ -116,10 +115,9 @@ def train(args: Namespace) -> int:
         raise ValueError("--dev-metadata goes with --train-metadata; --data finds its own dev split")
     if args.train_metadata and not Path(args.train_metadata).exists():
         raise ValueError(f"{args.train_metadata}: no such file")
-    request = training_request(args, args.data or args.train_metadata, args.output_dir)
+    request = training_request(args, args.output_dir, args.data or args.train_metadata, args.dev_metadata, args.mels)
     from .training.loop import train
 
-    request.source = replace(request.source, dev_metadata=args.dev_metadata, mels=args.mels)
     request.push_to_hub, request.public = args.push_to_hub, args.public
     return (stop := train(request, args.began)) and 128 + stop
 

@@ -27,8 +27,7 @@ def run(args: Namespace) -> int:
     if args.output_dir.resolve().is_relative_to(Path(args.corpus).resolve()):
         raise ValueError(f"{args.output_dir}: inside the corpus, its samples would be taken for recordings")
     data, model, samples, exported = (args.output_dir / name for name in ("dump", "model", "test", "inference"))
-
-    request = cli.training_request(args, str(data), model)
+    request = cli.training_request(args, model, str(data))
 
     def prepare_stage() -> None:
         if checkpoints := list_checkpoints(model):

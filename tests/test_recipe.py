@@ -191,6 +191,8 @@ def test_features_that_the_models_statistics_normalised(experiment, capsys):
     np.testing.assert_allclose(read_wav("norm/9002000004.wav"), read_wav("raw/9002000004.wav"), atol=1e-4)
     for line in ("synthesize dump/test/norm -o out", "train --train-metadata dump/train/norm/metadata.jsonl -o run"):
         assert typed(line) == 1 and "other statistics" in capsys.readouterr().err
+    Path("dump/test/raw/9002000004_feats.npy").write_bytes(b"damaged")
+    assert not typed("synthesize dump/test/norm -o out --no-mel-check")
 
 
 def test_a_slip_between_raw_and_norm_loses_nothing(experiment, capsys):
