@@ -24,12 +24,12 @@ SETTING_FLAGS = (
 )  # fmt: skip
 
 
-def settings_from(args: Namespace) -> dict[str, Any]:
+def settings_from(args: Namespace, values: dict[str, Any] | None = None) -> dict[str, Any]:
     """What the YAML file and the flags ask for, flags last."""
     from .settings import merged, parse_yaml
     from .training.config import read_settings
 
-    layers = [read_settings(args.config) if args.config else {}]
+    layers = [read_settings(args.config, values) if args.config else {}]
     layers.append({name: value for name in SETTING_FLAGS if (value := getattr(args, name, None)) is not None})
     if (rate := getattr(args, "learning_rate", None)) is not None:
         layers.append({"generator_optimizer": {"learning_rate": rate}})
@@ -95,18 +95,18 @@ def prepare(args: Namespace) -> None:
 
 def training_request(args: Namespace, output: Path, *source: Any) -> "Request":
     """What `train` and `run` share. `source` makes a `DataSource`."""
-    settings = settings_from(args)
+    from .settings import read_yaml
+
+    settings = settings_from(args, values := read_yaml(args.config) if args.config else {})
     if (args.ngpu or 0) > int(os.environ.get("WORLD_SIZE", "1")):
         raise ValueError(
             f"for {args.ngpu} GPUs, train with `accelerate launch --num_processes {args.ngpu} -m pwgan train`"
         )
     from .convert.peer_config import is_peer_config
-    from .settings import read_yaml
     from .training.clips import DataSource
     from .training.planning import Request
 
-    is_recipes = bool(args.config) and is_peer_config(read_yaml(args.config))
-    is_recipes &= not any(assignment.startswith("discriminator_start=") for assignment in args.set)
+    is_recipes = is_peer_config(values) and not any(one.startswith("discriminator_start=") for one in args.set)
     return Request(DataSource(*source), output, args.start_from, settings, args.ngpu == 0, delay_is_recipes=is_recipes)
 
 

@@ -353,7 +353,7 @@ def test_a_dump_whose_mels_were_padded_before_they_were_normalised(tmp_path):
 def test_a_few_wrong_mels_are_skipped_and_replaced_normalised_ones_are_not_ignored(recordings, tmp_path):
     assert pwgan("prepare", recordings, "-o", dump := tmp_path / "dump") == 0
     for path in dump.glob("*/norm/*_feats.npy"):
-        np.save(path, np.load(path) - 0.1)
+        np.save(path, np.load(path) + np.random.default_rng(0).normal(0, 0.2, np.load(path).shape))
     with pytest.raises(ValueError, match="choose norm/ or raw/"):
         load_data(DataSource(str(dump)), MelDefinition(), False)
     for kind in ("raw", "norm"):

@@ -143,12 +143,12 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.yaml"))
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """A YAML file of ours, or one of the recipe's, translated."""
+def read_settings(path: Path, values: dict[str, Any] | None = None) -> dict[str, Any]:
+    """A YAML file of ours, or one of the recipe's, translated. Give its `values` if it was read: it may be a pipe."""
     from ..convert.peer_config import is_peer_config
     from ..convert.peer_training import training_settings
 
-    values = read_yaml(path)
+    values = read_yaml(path) if values is None else values
     return training_settings(values, path) if is_peer_config(values) else values
 
 
