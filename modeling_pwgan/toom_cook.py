@@ -12,11 +12,13 @@ from torch import Tensor
 from .gradients import first_order
 from .onednn import steps_of
 
-# With AVX-512, the direct oneDNN kernel can be over twice as fast as the BLAS that this runs on.
-BLAS_KEEPS_PACE = torch.backends.cpu.get_cpu_capability() == "AVX2"
+# On AMD with AVX-512, the direct oneDNN kernel can be over twice as fast as the BLAS that this runs on.
+HAS_AVX2_ONLY = torch.backends.cpu.get_cpu_capability() == "AVX2"
+BLAS_KEEPS_PACE = HAS_AVX2_ONLY or "Intel" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
 MIN_STEPS, TAPS, BLOCK_STEPS = 512, range(2, 16), 3072
 AT_ONE = 2  # the product at the point 1, which every output takes whole
-MIN_WIDTH_TIMES_TAPS, MIN_WIDTH = 192, 64  # below these the transforms cost more than they save
+# Below these the transforms cost more than they save.
+MIN_WIDTH_TIMES_TAPS, MIN_WIDTH = 192 if HAS_AVX2_ONLY else 576, 64
 
 type Once = Callable[[Hashable, Callable[[], Tensor]], Tensor]  # a timeline's, so that its tiles share the work
 

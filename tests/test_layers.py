@@ -92,6 +92,7 @@ def test_the_gate_has_the_right_gradients_even_when_saturated():
 def test_a_wide_stack_trains_the_same_by_points(causal, monkeypatch):
     sizes = {"layers": 3, "stacks": 1, "residual_channels": 64, "gate_channels": 128, "use_causal_conv": causal}
     model, results = tiny("noise", **sizes).train(), []
+    monkeypatch.setattr(toom_cook, "MIN_WIDTH_TIMES_TAPS", 0)
     with torch.no_grad():  # keep the output's ReLUs from switching on a rounding error
         model.stack.hidden.bias += 3
         model.stack.skip.bias += 3
