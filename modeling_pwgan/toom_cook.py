@@ -14,7 +14,8 @@ from .onednn import steps_of
 
 # On AMD with AVX-512, the direct oneDNN kernel can be over twice as fast as the BLAS that this runs on.
 HAS_AVX2_ONLY = torch.backends.cpu.get_cpu_capability() == "AVX2"
-BLAS_KEEPS_PACE = HAS_AVX2_ONLY or "Intel" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+IS_INTEL = hasattr(torch.cpu, "get_capabilities") and "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
+BLAS_KEEPS_PACE = HAS_AVX2_ONLY or IS_INTEL
 MIN_STEPS, TAPS, BLOCK_STEPS = 512, range(2, 16), 3072
 AT_ONE = 2  # the product at the point 1, which every output takes whole
 # Below these the transforms cost more than they save.
