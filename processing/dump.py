@@ -1,8 +1,9 @@
 """The recipe's `dump/`: per split, `raw/` and `norm/` with a `metadata.jsonl` each, and the training statistics."""
 
+import functools
 import json
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -15,13 +16,13 @@ FORMAT_VERSION = 1
 METADATA, STATISTICS, DEFINITION = "metadata.jsonl", "feats_stats.npy", "features.json"
 NORMALISED_BY = "normalised_by_stats.npy"  # left by `pwgan normalize`, whose folder and statistics can be any
 ARRAY_KEYS = ("feats", "wave", "f0")
-FEWEST_FRAMES, COMPARED_FRAMES, ROUNDING = 8, 1000, 1e-3
+FEWEST_FRAMES, COMPARED_FRAMES, SAME_MEL = 8, 1000, 1e-3
 
 type Row = dict[str, Any]
 
 
-def _as_listed(listed: str, folder: Path) -> Path:
-    return Path(listed) if not (folder / listed).is_file() and Path(listed).is_file() else folder / listed
+def _as_listed(listed: str, folder: Path) -> Path | None:
+    return next((path for path in (folder / listed, Path(listed)) if path.is_file()), None)
 
 
 def _own_copy(listed: str, folder: Path) -> Path | None:
@@ -30,29 +31,30 @@ def _own_copy(listed: str, folder: Path) -> Path | None:
     return next((place for place in places[not parts.parent.name :] if place.is_file()), None)
 
 
-def _locate(listed: dict[str, str], folder: Path) -> dict[str, Path]:
+def _locate(listed: dict[str, str], folder: Path, is_other_dump: Callable[[Path], bool]) -> dict[str, Path]:
     """A row's files. Where all lie in another dump, this one was moved or copied, and its own files come first."""
-    named, split = {key: _as_listed(text, folder) for key, text in listed.items()}, folder.resolve().parent
-    has_moved = all(
-        path.parent.resolve().parent != split and path.with_name(METADATA).is_file()
-        for path in named.values()
-        if path.is_file()
-    )
+    named = {key: _as_listed(text, folder) for key, text in listed.items()}
+    has_moved = all(is_other_dump(path.parent) for path in named.values() if path)
     return {
-        key: path if path.is_file() and not has_moved else _own_copy(listed[key], folder) or path
+        key: path if path and not has_moved else _own_copy(listed[key], folder) or path or folder / listed[key]
         for key, path in named.items()
     }
 
 
 def read_metadata(path: Path) -> list[Row]:
     """The rows, with each array's path resolved."""
-    rows = []
+    rows, split = [], path.parent.resolve().parent
+
+    @functools.cache
+    def is_other_dump(folder: Path) -> bool:
+        return folder.resolve().parent != split and (folder / METADATA).is_file()
+
     for number, line in read_lines(path):
         with naming(f"{path}, line {number}"):
             row = parse_json(line)
             if not isinstance(row, dict) or "utt_id" not in row or not isinstance(row.get("feats"), str):
                 raise ValueError("each line needs an `utt_id` and the path of its `feats`")
-            paths = _locate({key: str(row[key]) for key in ARRAY_KEYS if row.get(key)}, path.parent)
+            paths = _locate({key: str(row[key]) for key in ARRAY_KEYS if row.get(key)}, path.parent, is_other_dump)
             rows.append(row | paths | {"utt_id": str(row["utt_id"]).strip()})
     return rows
 
@@ -128,10 +130,10 @@ def checked_statistics(feats: Path, candidates: Sequence[np.ndarray]) -> np.ndar
         return candidates[0]
     normalised, raw = (mel[:COMPARED_FRAMES].astype(np.float64) for mel in (normalised, raw))
     for mean, scale in (one for one in candidates if one.shape == candidates[0].shape):
-        if np.abs(normalised * scale + mean - raw).mean() < ROUNDING:
+        if np.abs(normalised * scale + mean - raw).mean() < SAME_MEL:
             return np.stack([mean, scale])
     x, y = normalised - normalised.mean(0), raw - raw.mean(0)
-    if y.any() and np.abs(x * y.std(0) / x.std(0).clip(min=1e-9) - y).mean() < ROUNDING:  # a predicted mel is further
+    if y.any() and np.abs(x * y.std(0) / x.std(0).clip(min=1e-9) - y).mean() < SAME_MEL:  # a predicted mel is further
         raise ValueError(f"{feats} was normalised by other statistics than its dump's {STATISTICS}: use raw/")
     return candidates[0]
 

@@ -13,8 +13,6 @@ from .arguments import build_parser
 from .deploy import require_export_extra
 
 if TYPE_CHECKING:
-    from processing.mel import MelDefinition
-
     from .engines import EngineOptions
     from .training.planning import Request
 
@@ -24,12 +22,12 @@ SETTING_FLAGS = (
 )  # fmt: skip
 
 
-def settings_from(args: Namespace, values: dict[str, Any] | None = None) -> dict[str, Any]:
+def settings_from(args: Namespace) -> dict[str, Any]:
     """What the YAML file and the flags ask for, flags last."""
     from .settings import merged, parse_yaml
     from .training.config import read_settings
 
-    layers = [read_settings(args.config, values) if args.config else {}]
+    layers = [read_settings(args.config) if args.config else {}]
     layers.append({name: value for name in SETTING_FLAGS if (value := getattr(args, name, None)) is not None})
     if (rate := getattr(args, "learning_rate", None)) is not None:
         layers.append({"generator_optimizer": {"learning_rate": rate}})
@@ -42,13 +40,6 @@ def settings_from(args: Namespace, values: dict[str, Any] | None = None) -> dict
             layer = {key: layer}
         layers.append(layer)
     return merged(*layers, {"preset": args.preset} if getattr(args, "preset", None) else {})
-
-
-def definition_from(args: Namespace) -> "MelDefinition":
-    from .training.config import build_config, read_preset
-
-    settings = settings_from(args)
-    return build_config(read_preset(settings.pop("preset", "singing")), settings).definition
 
 
 def engine_options(args: Namespace) -> "EngineOptions":
@@ -87,7 +78,9 @@ def demo(args: Namespace) -> None:
 
 
 def prepare(args: Namespace) -> None:
-    definition = definition_from(args)
+    from .training.config import definition_in
+
+    definition = definition_in(settings_from(args))
     from .training.prepare import prepare
 
     prepare(args.corpus, args.output_dir, definition, args.workers)
@@ -95,19 +88,15 @@ def prepare(args: Namespace) -> None:
 
 def training_request(args: Namespace, output: Path, *source: Any) -> "Request":
     """What `train` and `run` share. `source` makes a `DataSource`."""
-    from .settings import read_yaml
-
-    settings = settings_from(args, values := read_yaml(args.config) if args.config else {})
+    settings = settings_from(args)
     if (args.ngpu or 0) > int(os.environ.get("WORLD_SIZE", "1")):
         raise ValueError(
             f"for {args.ngpu} GPUs, train with `accelerate launch --num_processes {args.ngpu} -m pwgan train`"
         )
-    from .convert.peer_config import is_peer_config
     from .training.clips import DataSource
     from .training.planning import Request
 
-    is_recipes = is_peer_config(values) and not any(one.startswith("discriminator_start=") for one in args.set)
-    return Request(DataSource(*source), output, args.start_from, settings, args.ngpu == 0, delay_is_recipes=is_recipes)
+    return Request(DataSource(*source), output, args.start_from, settings, args.ngpu == 0)
 
 
 def train(args: Namespace) -> int:

@@ -13,9 +13,10 @@ import numpy as np
 from processing.mel import MelDefinition
 
 from . import DEFAULT_MODEL
+from .deploy import QUANTISED, STREAMING, WHOLE
 from .inputs import Features
 
-BUNDLED_GRAPH = Path(DEFAULT_MODEL, "model_streaming.onnx")
+BUNDLED_GRAPH = Path(DEFAULT_MODEL, STREAMING)
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def load_engine(name: str, options: EngineOptions) -> Engine:
         return onnx_engine(BUNDLED_GRAPH, replace(options, device="cpu"))
     if (path := Path(name)).suffix.lower() == ".onnx":
         return onnx_engine(path, options)
-    for graph in (path / "model.onnx", path / "model_quantized.onnx"):
+    for graph in (path / WHOLE, path / QUANTISED[WHOLE]):
         if graph.is_file() and not (path / "model.safetensors").exists():
             return onnx_engine(graph, options)
     from . import model_folder

@@ -20,6 +20,10 @@ class SettingError(ValueError):
     """A wrong key or value, where the code that finds it does not know which file it came from."""
 
 
+class FromScratch(int):
+    """A count of steps that is meant for random weights. Fine-tuning takes it as a default, not as a wish."""
+
+
 class _Loader(yaml.SafeLoader):
     """YAML 1.1 reads `1e-4` as text, and lets a repeated key win silently."""
 
@@ -108,7 +112,7 @@ def typed(value: Any, kind: Any, key: str = "") -> Any:
         return [typed(item, options[0], key) for item in value]
     if (
         type(value) is kind
-        or (kind is float and type(value) is int)
+        or (kind, type(value)) in ((float, int), (int, FromScratch))
         or (kind is int and type(value) is float and value.is_integer())
     ):
         return kind(value)

@@ -8,12 +8,13 @@ from processing.mel import MelDefinition
 from processing.postprocess import PostProcessing
 
 from . import cli, model_folder
-from .deploy import require_export_extra
+from .deploy import WHOLE, require_export_extra
 from .engines import EngineOptions, load_engine
 from .inputs import MelOptions, list_inputs
 from .messages import notice
 from .synthesize import synthesize
 from .training.checkpoints import list_checkpoints, read_header
+from .training.config import definition_in
 from .training.loop import train
 from .training.planning import plan_resumed_run
 from .training.prepare import prepare
@@ -33,7 +34,7 @@ def run(args: Namespace) -> int:
         if checkpoints := list_checkpoints(model):
             definition = plan_resumed_run(request, read_header(checkpoints[-1]))[0].config.definition
         elif args.start_from in (None, "scratch"):
-            definition = cli.definition_from(args)
+            definition = definition_in(request.settings)
         else:
             definition = MelDefinition.of(model_folder.load_config(args.start_from))
         prepare(args.corpus, data, definition)
@@ -65,12 +66,8 @@ def run(args: Namespace) -> int:
         ("prepare", [], prepare_stage),
         ("train", [data / "train"], train_stage),
         ("synthesize", [data / "train", model / "config.json"], synthesize_stage),
-        (
-            "export",
-            [model / "config.json"],
-            export_stage,
-        ),
-        ("quantise", [data / "train", exported / "model.onnx"], quantise_stage),
+        ("export", [model / "config.json"], export_stage),
+        ("quantise", [data / "train", exported / WHOLE], quantise_stage),
     ]
     for number, (name, needs, stage) in list(enumerate(stages))[args.stage : args.stop_stage + 1]:
         if missing := [path for path in needs if not path.exists()]:

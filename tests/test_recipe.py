@@ -112,8 +112,13 @@ def test_export_and_quantise(experiment):
     )
     assert len(OnnxVocoder("inference/pwgan_opencpop_quant/model_quantized.onnx")(io["logmel"])) == 64 * 128
     assert not typed("synthesize dump/test/raw --model inference/pwgan_opencpop_quant -o out")
-    assert not typed(f"export --type=voc --voc=pwgan_opencpop --voc_ckpt={CASE} --inference_dir=inference")
-    assert not list(Path("inference/pwgan_opencpop_quant").glob("*.onnx"))
+    quantised = Path("inference/pwgan_opencpop_quant")
+    (users_own := quantised / "model_streaming_quantized.onnx").write_bytes(b"another tool's graph")
+    assert typed("PTQ_static --dev-metadata=dump --inference_dir inference --model_name pwgan_opencpop") == 1
+    again = "export --type=voc --voc=pwgan_opencpop --inference_dir=inference --voc_ckpt="
+    assert not typed(f"{again}{DATA / 'noise_model'}") and (quantised / "model_quantized.onnx").exists()
+    assert not typed(f"{again}{CASE}") and list(quantised.glob("*.onnx")) == [users_own]
+    assert users_own.read_bytes() == b"another tool's graph"
 
 
 @needs("optimum")

@@ -74,10 +74,9 @@ def _only(found: list[Path], flag: str) -> Path | None:
 def _find_statistics(checkpoint: Path) -> Path | None:
     """Beside the checkpoint, or where the recipe leaves them: exp/<name>/checkpoints/../../../dump."""
     if found := _find_beside(checkpoint, [STATISTICS_PATTERNS]):
-        first = read_statistics(found[0])
-        return _only(
-            [found[0], *(one for one in found[1:] if not np.array_equal(read_statistics(one), first))], "--stats"
-        )
+        first, *others = found
+        differing = [one for one in others if not np.array_equal(read_statistics(one), read_statistics(first))]
+        return _only([first, *differing], "--stats")
     in_dump = checkpoint.absolute().parent / "../../../dump/train/feats_stats.npy"
     places = Path(os.path.normpath(in_dump)), in_dump  # they differ where `exp` is a link
     return next(

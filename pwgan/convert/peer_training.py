@@ -5,7 +5,7 @@ from pathlib import Path
 from processing.files import naming
 
 from ..messages import notice
-from ..settings import check_keys
+from ..settings import FromScratch, check_keys, typed
 from . import peer_config
 from .peer_config import Values
 
@@ -15,13 +15,14 @@ RENAMED = {
     "num_workers": "num_workers",
     "seed": "seed",
     "train_max_steps": "max_steps",
-    "discriminator_train_start_steps": "discriminator_start",
     "save_interval_steps": "save_every",
     "eval_interval_steps": "eval_every",
     "log_interval_steps": "log_every",
     "num_snapshots": "keep_checkpoints",
 }
+DELAY = "discriminator_train_start_steps"
 READ = [
+    DELAY,
     "win_length",
     "window",
     "fmin",
@@ -161,6 +162,8 @@ def training_settings(values: Values, path: Path) -> Values:
         try:
             family, mel = peer_config.family_in(values), peer_config.mel_settings(values)
             settings = {ours: values[key] for key, ours in RENAMED.items() if key in values}
+            if DELAY in values:
+                settings["discriminator_start"] = FromScratch(typed(values[DELAY], int, DELAY))
             if "batch_max_steps" in values:
                 settings["crop_frames"] = values["batch_max_steps"] // mel["hop_length"]
             return settings | {

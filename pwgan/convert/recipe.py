@@ -11,7 +11,7 @@ from processing import dump
 from processing.files import locked, read_array, staged, write_array
 
 from ..arguments import QUANTISER_TUNING
-from ..deploy import require_export_extra
+from ..deploy import QUANTISED, WHOLE, require_export_extra
 from ..engines import Engine, EngineOptions, torch_engine
 from ..messages import notice
 
@@ -29,7 +29,8 @@ RECIPE_TYPES = {
 def preprocess(args: Namespace) -> None:
     from processing.corpus import find_segments
 
-    from ..cli import definition_from
+    from ..cli import settings_from
+    from ..training.config import definition_in
 
     if args.cut_sil:
         raise ValueError(
@@ -44,7 +45,7 @@ def preprocess(args: Namespace) -> None:
         )
     from ..training.prepare import prepare
 
-    prepare(args.rootdir, args.dumpdir, definition_from(args), args.num_cpu, normalise=False)
+    prepare(args.rootdir, args.dumpdir, definition_in(settings_from(args)), args.num_cpu, normalise=False)
 
 
 def compute_statistics(args: Namespace) -> None:
@@ -112,15 +113,24 @@ def checkpoint_engine(args: Namespace, options: EngineOptions) -> Engine:
     return torch_engine(load_checkpoint(args.checkpoint, args.config, None, args.generator_type, fallback), options)
 
 
+def _quantised_folder(export: Path) -> Path:
+    return export.with_name(f"{export.name}_quant")
+
+
 def export_checkpoint(args: Namespace) -> None:
-    from ..deploy.export import QUANTISED, export
+    from ..deploy.export import export
+    from ..deploy.graphs import export_id
 
     if args.model or not (args.voc and args.inference_dir):
         raise ValueError("--voc_ckpt goes with --voc and --inference_dir, in place of MODEL")
     model = load_checkpoint(args.voc_ckpt, args.voc_config, args.voc_stat, args.voc.rpartition("_")[0])
-    export(model, args.inference_dir / (name := Path(args.voc).name), args.calibration, args.openutau)
-    for file in QUANTISED.values():  # of the model that was replaced
-        (args.inference_dir / f"{name}_quant" / file).unlink(missing_ok=True)
+    folder = args.inference_dir / Path(args.voc).name
+    replaced = export_id(folder / WHOLE)
+    export(model, folder, args.calibration, args.openutau)
+    if replaced not in (None, export_id(folder / WHOLE)):
+        for path in (_quantised_folder(folder) / name for name in QUANTISED.values()):
+            if export_id(path) == replaced:
+                path.unlink()
 
 
 def quantize(args: Namespace) -> None:
@@ -132,5 +142,5 @@ def quantize(args: Namespace) -> None:
         raise ValueError(f"{wrong[0]} {given[wrong[0]]} is not supported; only 8 is")
     if given:
         notice(f"No meaning here, where the output is ONNX and a quality gate tunes it; ignored: {', '.join(given)}")
-    name = Path(args.model_name).name
-    quantize_export(args.inference_dir / name, args.inference_dir / f"{name}_quant", args.dev_metadata)
+    folder = args.inference_dir / Path(args.model_name).name
+    quantize_export(folder, _quantised_folder(folder), args.dev_metadata)

@@ -2,6 +2,9 @@
 
 import importlib.util
 
+WHOLE, STREAMING = "model.onnx", "model_streaming.onnx"
+QUANTISED = {WHOLE: "model_quantized.onnx", STREAMING: "model_streaming_quantized.onnx"}
+
 
 def require_export_extra() -> None:
     """Call this before importing `export`."""

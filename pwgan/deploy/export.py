@@ -14,14 +14,12 @@ from processing.voice import held_note
 
 from .. import cards, model_folder
 from ..messages import notice
-from . import graphs, openutau
+from . import QUANTISED, STREAMING, WHOLE, graphs, openutau
 from .layout import stay_in_images
 from .quantize import read_calibration, write_quantised
 from .runtime import CPU, FORMAT_VERSION, OnnxVocoder, open_session
 from .tracing import trace
 
-WHOLE, STREAMING = "model.onnx", "model_streaming.onnx"
-QUANTISED = {WHOLE: "model_quantized.onnx", STREAMING: "model_streaming_quantized.onnx"}
 MARKER, PACKAGES = ".exported", "pwgan*.oudep"
 MAX_ERROR, MAX_HARMONIC_DB, CHECK_HZ = 1e-4, -60.0, 220.0
 HARMONIC_TILE_FRAMES = 1024
@@ -142,6 +140,9 @@ mel = np.full((1, 100, {model.config.num_mel_bins}), -4, np.float32)  # [batch, 
 
 def quantize_export(source: Path, output: Path, calibration: Path) -> None:
     """Add int8 graphs for an export that exists, in its folder or another."""
+    model_folder.check_nothing_lost(
+        output, [name for name in QUANTISED.values() if not graphs.export_id(output / name)]
+    )
     mels = read_calibration(calibration, OnnxVocoder(source / WHOLE, "cpu").definition)
     with locked(output), staged(output, QUANTISED.values()) as stage:
         lines = write_quantised(

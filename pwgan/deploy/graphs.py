@@ -3,10 +3,12 @@
 import copy
 import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from .runtime import METADATA_KEY
@@ -165,3 +167,12 @@ def use_openutau_inputs(graph: onnx.GraphProto, hop: int, bins: int) -> None:
 
 def describe(model: onnx.ModelProto, about: dict[str, Any]) -> None:
     helper.set_model_props(model, {METADATA_KEY: json.dumps(about)})
+
+
+def export_id(path: Path) -> str | None:
+    """What one model's graphs share, int8 or not. None if the file is missing or `pwgan export` did not write it."""
+    try:
+        notes = onnx.load_from_string(path.read_bytes()).metadata_props
+    except (FileNotFoundError, DecodeError):
+        return None
+    return next((json.loads(note.value)["id"].partition("/")[0] for note in notes if note.key == METADATA_KEY), None)

@@ -143,12 +143,12 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.yaml"))
 
 
-def read_settings(path: Path, values: dict[str, Any] | None = None) -> dict[str, Any]:
-    """A YAML file of ours, or one of the recipe's, translated. Give its `values` if it was read: it may be a pipe."""
+def read_settings(path: Path) -> dict[str, Any]:
+    """A YAML file of ours, or one of the recipe's, translated."""
     from ..convert.peer_config import is_peer_config
     from ..convert.peer_training import training_settings
 
-    values = read_yaml(path) if values is None else values
+    values = read_yaml(path)
     return training_settings(values, path) if is_peer_config(values) else values
 
 
@@ -160,6 +160,12 @@ def read_preset(name: str) -> dict[str, Any]:
 
 def build_config(*layers: dict[str, Any]) -> TrainConfig:
     return typed(merged(*layers), TrainConfig)
+
+
+def definition_in(settings: dict[str, Any]) -> MelDefinition:
+    """The mel that these settings ask for, on top of their `preset`."""
+    wishes = dict(settings)
+    return build_config(read_preset(wishes.pop("preset", "singing")), wishes).definition
 
 
 def learning_rate(config: OptimizerConfig, updates: int, progress: float) -> float:

@@ -25,7 +25,7 @@ from ..model_folder import (
     public_name,
     weights_digest,
 )
-from ..settings import flattened, merged, typed_options
+from ..settings import FromScratch, flattened, merged, typed_options
 from .clips import DataSource
 from .config import TrainConfig, build_config, read_preset
 from .replay import Replays
@@ -48,7 +48,6 @@ class Request:
     cpu: bool = False
     push_to_hub: str | None = None
     public: bool = False
-    delay_is_recipes: bool = False  # its `discriminator_start` counts from random weights, not from `start_from`
 
 
 @dataclass
@@ -132,7 +131,7 @@ def plan_new_run(request: Request) -> Plan:
     kind["model"] = {"source": defaults.get("model", {}).get("source", "noise")}
     if conflicts := _conflicts(merged(kind, wishes), base):
         raise ValueError(f"{start_from} does not fit the settings of `{preset}`: its {'; '.join(conflicts)}")
-    if request.delay_is_recipes and "discriminator_start" in wishes:
+    if isinstance(wishes.get("discriminator_start"), FromScratch):
         defaults["discriminator_start"] = wishes.pop("discriminator_start")
     # A trained generator needs neither the full learning rate's shake-up nor the long wait for the discriminator.
     delay = (
@@ -164,8 +163,8 @@ def plan_resumed_run(request: Request, header: dict[str, Any]) -> tuple[Plan, li
             f"{request.output}: this run began with another --from model: leave --from out to resume it, or choose "
             "another output folder"
         )
-    if request.delay_is_recipes and header["from"] != "scratch":
-        wishes.pop("discriminator_start", None)
+    if isinstance(wishes.get("discriminator_start"), FromScratch) and header["from"] != "scratch":
+        del wishes["discriminator_start"]
     stored_settings = header["settings"]
     # A key that the last command set and this one leaves out keeps its value, which the user must hear of.
     kept = [
