@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from .configuration_hifigan import HiFiGanConfig
 from .generator_vocoder import Generator
 from .layers import Conv, Upsample, init_convolutions
-from .timeline import Timeline, add_parts
+from .onednn import suits_onednn
+from .timeline import Parts, Timeline, add_parts, leaky_relu_into
 from .toom_cook import frames_in_groups
 
 
@@ -21,16 +22,30 @@ class HiFiGanBlock(nn.Module):
         count = len(dilations) if config.use_additional_convs else 0
         self.convs2 = nn.ModuleList(Conv(width, width, taps, bias=config.bias) for _ in range(count))
 
+    def _activated(self, conv: Conv, x: Tensor, timeline: Timeline, late: int = 0) -> tuple[Tensor, Parts]:
+        """`conv` of a leaky ReLU of `x`, and `x` in line with that."""
+        if not timeline.is_whole:
+            wide, parts = timeline.activated(x, self.slope, conv.reach, conv.edge, late)
+            return conv.unpadded(wide, timeline), parts
+        if conv.dilation[0] == 1 or x.requires_grad or timeline.is_graph or not suits_onednn(x):
+            return conv(F.leaky_relu(x, self.slope), timeline), [x]
+        # oneDNN takes up to 1.7 times as long where it pads for a dilated kernel itself.
+        wide = x.new_empty(len(x), x.shape[1] + 2 * (side := conv.reach[0]), x.shape[2])
+        wide[:, :side] = wide[:, side + x.shape[1] :] = 0
+        leaky_relu_into(wide[:, side : side + x.shape[1]], x, self.slope)
+        return conv.unpadded(wide, timeline), [x]
+
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
         units: Any = itertools.zip_longest(self.convs1, self.convs2)
         for conv, second in units:
-            if timeline.is_whole:
-                y, residual = conv(F.leaky_relu(x, self.slope), timeline), [x]
-            else:  # one past serves the convolution and the residual, which the second one makes later still
-                late = second.reach[1] if second else 0  # never more than the first one's reach
-                y, residual = timeline.activated(x, self.slope, conv.reach, conv.edge, late)
-                y = conv.unpadded(y, timeline)
-            x = add_parts(second(F.leaky_relu_(y, self.slope), timeline) if second else y, residual)
+            # One past serves the convolution and the residual, which the second one makes later still.
+            late = second.reach[1] if second else 0  # never more than the first one's reach
+            y, residual = self._activated(conv, x, timeline, late)
+            if second and (timeline.is_whole or timeline.is_graph):
+                y = second(F.leaky_relu_(y, self.slope), timeline)
+            elif second:
+                y = self._activated(second, y, timeline)[0]
+            x = add_parts(y, residual)
         return x if self.convs1 else x.clone()  # the caller sums the blocks in place
 
 

@@ -45,6 +45,10 @@ def _write_edges(wide: Tensor, first: int, length: int, edge: Edge) -> Tensor:
     return wide
 
 
+def leaky_relu_into(out: Tensor, x: Tensor, slope: float) -> None:
+    torch.ops.aten.leaky_relu.out(x, slope, out=out)
+
+
 def add_parts(y: Tensor, parts: Parts, add: Callable[[Tensor, Tensor], Tensor] = Tensor.add_) -> Tensor:
     """Add each part to its own steps of `y`, in place."""
     if len(parts) == 1:
@@ -244,8 +248,8 @@ class Stream(Timeline):
         if (past := self._past_apart(x, steps := sum(reach))) is None:
             return super().activated(x, slope, reach, edge, late)
         wide, delay = x.new_empty(len(x), steps + x.shape[1], x.shape[2]), reach[1] + late
-        torch.ops.aten.leaky_relu.out(past, slope, out=wide[:, :steps])
-        torch.ops.aten.leaky_relu.out(x, slope, out=wide[:, steps:])
+        leaky_relu_into(wide[:, :steps], past, slope)
+        leaky_relu_into(wide[:, steps:], x, slope)
         return _write_edges(wide, *self._reach(x, *reach), edge), [past[:, steps - delay :], x[:, : -delay or None]]
 
     def aligned_parts(self, x: Tensor, lag: int) -> Parts:
