@@ -175,6 +175,10 @@ def test_the_original_hifigans_layout(tmp_path, capsys):
     (critics := tmp_path / "do_00000010").write_bytes((tmp_path / "g_00000010").read_bytes()[:999])
     assert pwgan("convert", tmp_path, "-o", tmp_path / "out") == 1
     assert capsys.readouterr().err.startswith(f"pwgan: error: {critics}: refused")
+    np.save(tmp_path / "mel.npy", mel.numpy())
+    assert pwgan("synthesize", tmp_path / "mel.npy", "--checkpoint", tmp_path, "-o", tmp_path / "waves") == 0
+    assert pwgan("train", "--config", tmp_path / "config.json", "--data", tmp_path, "-o", tmp_path / "run") == 1
+    assert "--preset hifigan_v1" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

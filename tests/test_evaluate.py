@@ -50,6 +50,7 @@ def test_each_score_measures_its_own_fault():
 def test_the_interval_is_the_usual_one():
     summary = summarise([None, *np.random.default_rng(0).normal(5, 1, 100)])
     assert summary["clips"] == 100 and summary["high"] - summary["low"] == pytest.approx(2 * 1.96 / 10, rel=0.2)
+    assert summarise([0.1, None, 5.0], [9.99, 1, 0.01])["mean"] == pytest.approx(1.049 / 10)
 
 
 @pytest.fixture(scope="module")

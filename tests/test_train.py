@@ -156,6 +156,16 @@ def test_a_finished_run_keeps_its_model_and_card_until_it_trains_again(recording
     assert "changed the data" in capsys.readouterr().err
 
 
+def test_a_new_or_corrected_f0_file_is_changed_data(tmp_path, capsys):
+    data = write_wav(tmp_path / "data/a.wav", wave := held_note(220, 24000, 1.0)).parent
+    assert train(data, run := tmp_path / "run", *SINGING, "--max-steps", 1) == 0
+    for steps, hz in ((1, 220.0), (2, 221.0)):
+        np.save(data / "a.f0.npy", np.full(len(log_mel(wave, MelDefinition())), hz))
+        assert train(data, run, *SINGING, "--max-steps", steps) == 1 and "changed data" in capsys.readouterr().err
+        assert train(data, run, *SINGING, "--max-steps", steps + 1) == 0
+    assert train(data, run, *SINGING, "--max-steps", 3) == 0
+
+
 def test_a_changed_setting_is_applied_or_refused(recordings, tmp_path, capsys):
     assert train(recordings, tmp_path, *NOISE, "--max-steps", 2) == 0
     assert train(recordings, tmp_path, *NOISE, "--max-steps", 4, "--learning-rate", 0.25) == 0

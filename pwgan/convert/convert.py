@@ -85,11 +85,15 @@ def _find_statistics(checkpoint: Path) -> Path | None:
 
 
 def read_peer_model(
-    source: Path, config: Path | None = None, stats: Path | None = None, fallback: np.ndarray | None = None
+    source: Path,
+    config: Path | None = None,
+    stats: Path | None = None,
+    fallback: np.ndarray | None = None,
+    with_discriminator: bool = True,
 ) -> Converted:
     """`fallback` stands in for statistics that are neither given nor found."""
     checkpoint = find_checkpoint(source)
-    weights, critic_weights, step = read_checkpoint(checkpoint)
+    weights, critic_weights, step = read_checkpoint(checkpoint, with_discriminator)
     with naming(checkpoint):
         family = recognise(weights)
     if (config := config or _only(_find_beside(checkpoint, CONFIG_PATTERNS), "--config")) is None:

@@ -147,6 +147,11 @@ def _losses(values: Values, family: str) -> Values:
 def training_settings(values: Values, path: Path) -> Values:
     mel_keys = [key for keys in peer_config.MEL_KEYS.values() for key in keys]
     with naming(path):
+        if "upsample_rates" in values:
+            raise ValueError(
+                "the original HiFi-GAN's training settings are not read: `pwgan convert` its checkpoint and train "
+                "--from the result, or start anew with --preset hifigan_v1, hifigan_v2 or hifigan_v3"
+            )
         check_keys(
             values, [*RENAMED, *READ, *MEANINGLESS, *mel_keys, *(f"{role}_{key}" for role in ROLES for key in PER_ROLE)]
         )

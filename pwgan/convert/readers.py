@@ -54,15 +54,16 @@ def _contents(path: Path) -> Iterator[dict[str, Any]]:
             raise ValueError(f"not a PaddleSpeech, parallel_wavegan or HiFi-GAN checkpoint ({cause})") from error
 
 
-def read_checkpoint(path: Path) -> tuple[Weights, Weights, int | None]:
+def read_checkpoint(path: Path, with_discriminator: bool = True) -> tuple[Weights, Weights, int | None]:
     """The generator's and the discriminator's folded weights under the peer's names, and the step if it is stored."""
     with _contents(path) as contents:
         parts, step = contents.get("model", contents), contents.get("iteration", contents.get("steps"))
         generator = _tensors(parts["generator_params" if "generator_params" in parts else "generator"])
-        discriminator = _tensors(parts.get("discriminator_params") or parts.get("discriminator") or {})
+        stored = with_discriminator and (parts.get("discriminator_params") or parts.get("discriminator"))
+        discriminator = _tensors(stored or {})
         if bad := [name for name, value in generator.items() if not value.isfinite().all()]:
             raise ValueError(f"its weight {bad[0]} holds NaN or infinity")
-    if path.name.startswith("g_") and (twin := path.with_name(f"do_{path.name[2:]}")).is_file():
+    if with_discriminator and path.name.startswith("g_") and (twin := path.with_name(f"do_{path.name[2:]}")).is_file():
         with _contents(twin) as critics:  # the original HiFi-GAN keeps its discriminators in a second file
             discriminator = {
                 f"{kind}.{name}": value for kind in ("msd", "mpd") for name, value in _tensors(critics[kind]).items()

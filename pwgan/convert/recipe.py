@@ -100,7 +100,7 @@ def load_checkpoint(
         if config or stats:
             notice(f"{path} holds its own settings and statistics, so those given as files are ignored.")
     else:
-        model = read_peer_model(path, config, stats, fallback).generator
+        model = read_peer_model(path, config, stats, fallback, with_discriminator=False).generator
     if kind and RECIPE_TYPES.get(kind) != model.config.model_type:
         raise ValueError(f"{path}: it holds a {type(model).__name__}, not a {kind} generator")
     return model

@@ -96,7 +96,7 @@ def evaluate(
     inputs = list_inputs(recordings)
     engines = dict(zip(_labels(models), (load_engine(name, engine_options) for name in models), strict=True))
     results: dict[str, Any] = {label: {"engine": engine.description, "clips": {}} for label, engine in engines.items()}
-    shown, skipped = list[dict[str, Any]](), []
+    shown, skipped, durations = list[dict[str, Any]](), [], []
     with locked(output), staged(output) as stage:
         for engine in engines.values():  # so that no model's first clip pays for its start-up
             engine.render(
@@ -116,6 +116,7 @@ def evaluate(
                 skipped.append(name)
                 notice(f"pwgan: error: {describe_error(error)}")
                 continue
+            durations.append(len(wave) / RATE)
             for label, (_, scores) in outputs.items():
                 results[label]["clips"][name] = scores
             if len(shown) < SHOWN_CLIPS:
@@ -123,8 +124,11 @@ def evaluate(
         if not shown:
             raise ValueError("no recording could be scored")
         for label, result in results.items():
-            result["summary"] = {
-                name: summarise([scores[name] for scores in result["clips"].values()]) for name in TITLES
+            result["summary"] = {  # a scrap's time is all overhead, so speed counts by duration
+                name: summarise(
+                    [scores[name] for scores in result["clips"].values()], durations if name == "rtf" else None
+                )
+                for name in TITLES
             }
             result["notes"] = check_notes(engines[label], options.seed) if options.notes else []
         everything = {

@@ -79,13 +79,15 @@ def compare(real: Analysis, fake: Analysis) -> dict[str, float | None]:
     }
 
 
-def summarise(values: list[float | None]) -> dict[str, float] | None:
+def summarise(values: list[float | None], weights: list[float] | None = None) -> dict[str, float] | None:
     """The mean over clips, with a 95% bootstrap interval."""
-    if not len(known := np.array([value for value in values if value is not None])):
+    pairs = zip(values, weights or [1.0] * len(values), strict=True)
+    if not len(known := np.array([pair for pair in pairs if pair[0] is not None])):
         return None
-    means = [np.random.default_rng(draw).choice(known, len(known)).mean() for draw in range(1000)]
+    draws = (np.random.default_rng(draw).choice(known, len(known)) for draw in range(1000))
+    mean, *means = (np.average(rows[:, 0], weights=rows[:, 1]) for rows in (known, *draws))
     low, high = np.percentile(means, [2.5, 97.5]).tolist()
-    return {"mean": float(known.mean()), "low": low, "high": high, "clips": len(known)}
+    return {"mean": float(mean), "low": low, "high": high, "clips": len(known)}
 
 
 def smooth_mel(mel: np.ndarray, kind: str) -> np.ndarray:

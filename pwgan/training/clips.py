@@ -1,6 +1,7 @@
 """The clips that training reads, from a corpus or a dump. Their arrays stay on disk."""
 
 import hashlib
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +34,7 @@ class Clip:
     source: Path  # of `feats`, which may be a cleaned copy
     f0: StoredArray | None
     statistics: np.ndarray | None  # what normalised `feats`
+    f0_checksum: int  # of the given F0, without our estimates, which vary with the processor; 0 if there is none
 
     def mel(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         feats = self.feats.read(start, min(stop or self.frames, self.frames))
@@ -49,11 +51,13 @@ class TrainingData:
     def statistics(self) -> np.ndarray:
         return dump.compute_statistics(clip.mel() for clip in self.train)
 
-    def fingerprint(self) -> str:
+    def fingerprints(self) -> dict[str, str]:
+        """As checkpoints store them. Those of earlier releases lack `f0`."""
         clips = [
             [(clip.utt_id, clip.frames, clip.peak, clip.checksum) for clip in split] for split in (self.train, self.dev)
         ]
-        return hashlib.sha256(repr((clips, self.predicted)).encode()).hexdigest()[:16]
+        parts = {"data": (clips, self.predicted), "f0": [clip.f0_checksum for clip in self.train]}
+        return {name: hashlib.sha256(repr(part).encode()).hexdigest()[:16] for name, part in parts.items()}
 
 
 @dataclass(frozen=True)
@@ -82,8 +86,10 @@ def _open_clip(row: dump.Row, statistics: np.ndarray | None, definition: MelDefi
         raise ValueError(
             f"{feats.shape[0]} frames do not fit {len(samples)} samples at a hop of {definition.hop_length}"
         )
-    f0 = open_f0(Path(row["f0"]) if row.get("f0") else None, mel[:frames], samples, definition) if needs_f0 else None
-    return Clip(row["utt_id"], frames, float(np.abs(samples).max()), checksum, wave, feats, source, f0, statistics)
+    labels = Path(row["f0"]) if needs_f0 and row.get("f0") else None
+    f0 = open_f0(labels, mel[:frames], samples, definition) if needs_f0 else None
+    peak, f0_checksum = float(np.abs(samples).max()), zlib.crc32(labels.read_bytes()) if labels else 0
+    return Clip(row["utt_id"], frames, peak, checksum, wave, feats, source, f0, statistics, f0_checksum)
 
 
 def _distance(clip: Clip, definition: MelDefinition) -> float:

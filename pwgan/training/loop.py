@@ -207,7 +207,7 @@ def train(request: Request, began: float | None = None) -> int:
         if checkpoint:
             state = build_state(config, FAMILIES[config.architecture][0](**header["model"]), accelerator)
             restore(checkpoint, state)
-            if header["data"] != data.fingerprint():
+            if any(header.get(name, digest) != digest for name, digest in data.fingerprints().items()):
                 if state.step >= config.max_steps:
                     raise ValueError(
                         f"{run} is finished, at step {state.step}: raise --max-steps to train on the changed data"
@@ -226,7 +226,7 @@ def train(request: Request, began: float | None = None) -> int:
             if checkpoint
             else origin_of(plan)
         )
-        origin |= {"data": data.fingerprint(), "asked": sorted(flattened(request.settings))}
+        origin |= data.fingerprints() | {"asked": sorted(flattened(request.settings))}
         monitor = None
         if accelerator.is_main_process:
             report_skipped(data.skipped)
