@@ -120,6 +120,19 @@ def is_own_output(path: Path) -> bool:
     return False
 
 
+def without_renders(paths: list[Path]) -> tuple[list[Path], list[str]]:
+    """A folder's files without our own outputs, unless it holds nothing else; and a line for each one left out."""
+    renders = dict.fromkeys(path for path in paths if path.suffix == ".wav" and is_own_output(path))
+    if len(renders) == len(paths):
+        return paths, []
+    return [path for path in paths if path not in renders], [f"{path}: pwgan rendered it" for path in renders]
+
+
+def check_replaceable(path: Path) -> None:
+    if path.is_file() and path.stat().st_size and not is_own_output(path):
+        raise ValueError(f"{path} is not marked as pwgan's output, and would be lost: move it or change -o")
+
+
 def write_audio(path: Path, wave: np.ndarray, rate: int, subtype: Literal["PCM_16", "FLOAT"] = "PCM_16") -> float:
     """Write a WAV. A 16-bit one that would clip is turned down; returns by how many decibels."""
     peak = 1.0 if subtype == "FLOAT" else max(1.0, float(checked_wave(wave).max()), -float(wave.min()))

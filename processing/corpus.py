@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .audio import find_files
+from .audio import find_files, without_renders
 from .files import read_lines, unique_names
 from .pitch import f0_beside
 
 SPLITS = ("train", "dev", "test")
 SPLIT_OF_NAME = dict.fromkeys(("validation", "valid", "val", "eval", "dev"), "dev") | {"train": "train", "test": "test"}
 OPENCPOP_DEV_LINES = 106
-MAX_DEV_CLIPS = 16
+MAX_DEV_CLIPS, MAX_DEV_SHARE = 16, 2 / 3
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,17 @@ def dev_ids(ids: Sequence[str]) -> set[str]:
     return set(sorted(ids, key=lambda name: hashlib.sha256(name.encode()).digest())[:count])
 
 
+def _size(source: Path | tuple[str, int]) -> int:
+    return 0 if isinstance(source, tuple) or not source.exists() else source.stat().st_size
+
+
 def with_dev(ids: Sequence[str], splits: Sequence[str], sources: Sequence[Path | tuple[str, int]]) -> list[Recording]:
     """Where the corpus has no dev split, a few training clips become one."""
-    training = [one for one, split in zip(ids, splits, strict=True) if split == "train"]
-    dev, rows = set() if "dev" in splits else dev_ids(training), zip(ids, splits, sources, strict=True)
+    rows = list(zip(ids, splits, sources, strict=True))
+    sizes = {one: _size(source) for one, split, source in rows if split == "train"}
+    dev = set() if "dev" in splits else dev_ids(list(sizes))
+    if sum(sizes[one] for one in dev) > MAX_DEV_SHARE * sum(sizes.values()):  # one long take among scraps
+        dev = set(sorted(sizes, key=sizes.__getitem__)[: len(dev)])
     return [Recording(one, "dev" if one in dev else split, source) for one, split, source in rows]
 
 
@@ -100,10 +107,9 @@ def list_opencpop(segments: Path) -> Listing:
 
 def list_folder(folder: Path) -> Listing:
     paths, others = find_files(folder)
+    paths, skipped = without_renders(paths)
+    skipped += [f"{path.relative_to(folder)}: not a recording" for path in others if not path.name.endswith(".f0.npy")]
     ids = unique_names(path.relative_to(folder).with_suffix("").as_posix() for path in paths)
     tops = [path.relative_to(folder).parts[0].lower() for path in paths]
     named = SPLIT_OF_NAME if "train" in tops else {}
-    return Listing(
-        with_dev(ids, [named.get(top, "train") for top in tops], paths),
-        [f"{path.relative_to(folder)}: not a recording" for path in others if not path.name.endswith(".f0.npy")],
-    )
+    return Listing(with_dev(ids, [named.get(top, "train") for top in tops], paths), skipped)

@@ -76,6 +76,8 @@ class PWGanFeatureExtractor(FeatureExtractionMixin):
     def batch_decode(self, waveforms: Any, attention_mask: Any = None) -> list[np.ndarray]:
         """A padded batch of waveforms -> NumPy clips at their own lengths."""
         clips = [np.asarray(wave.detach().cpu() if hasattr(wave, "detach") else wave) for wave in waveforms]
+        if clips and clips[0].ndim == 0:
+            raise ValueError("batch_decode takes [batch, samples]; one clip needs a batch axis")
         if attention_mask is None:
             return clips
         return [clip[: int(mask.sum()) * self.hop_length] for clip, mask in zip(clips, attention_mask, strict=True)]

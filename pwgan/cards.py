@@ -1,15 +1,21 @@
 """Hub model cards. Whatever a user named stays text in them."""
 
 import re
+import zlib
 from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from processing.mel import MelDefinition
 
+from .messages import notice
+
 CREDITS = "Licence and credits"
 SHARE_ALIKE = "The weights are under CC BY-SA 4.0"  # as the bundled model's credits start
+SEAL = re.compile(r"<!-- pwgan card \w+ -->\n\n")
 TITLES = {
     "pwgan": "Parallel WaveGAN",
     "pwgan_hifigan": "HiFi-GAN",
@@ -40,6 +46,21 @@ def _literal(text: str) -> str:
     return repr(text).replace("`", "\\x60").replace("<", "\\x3c")
 
 
+def _sealed(text: str) -> str:
+    """With its checksum after the front matter, which shows later whether someone has edited it."""
+    return text.replace("\n---\n\n", f"\n---\n\n<!-- pwgan card {zlib.crc32(text.encode()):08x} -->\n\n", 1)
+
+
+def keep_edited_card(folder: Path) -> None:
+    """Call this before a new card replaces the folder's."""
+    if (path := folder / "README.md").is_file():
+        text = path.read_text(encoding="utf-8", errors="replace")
+        if not SEAL.search(text) or _sealed(SEAL.sub("", text)) != text:
+            kept = next(one for number in count(1) if not (one := folder / f"README.edited-{number}.md").exists())
+            path.replace(kept)
+            notice(f"{path} may hold your edits, so it is now {kept.name}.")
+
+
 def card(config: Any, summary: str, usage: str, sections: Mapping[str, str], library: str = "transformers") -> str:
     front = {"library_name": library, "pipeline_tag": "text-to-audio", "tags": ["pwgan", "vocoder", "audio"]}
     if SHARE_ALIKE in sections.get(CREDITS, ""):
@@ -47,7 +68,7 @@ def card(config: Any, summary: str, usage: str, sections: Mapping[str, str], lib
     mel = table(MelDefinition.of(config).to_dict())
     parts = {"Use": usage, "Input": f"The raw log-mel, made with a periodic Hann window.\n\n{mel}", **sections}
     body = "".join(f"\n## {title}\n\n{text}\n" for title, text in parts.items())
-    return f"---\n{yaml.safe_dump(front)}---\n\n# {TITLES[config.model_type]} vocoder\n\n{summary}\n{body}"
+    return _sealed(f"---\n{yaml.safe_dump(front)}---\n\n# {TITLES[config.model_type]} vocoder\n\n{summary}\n{body}")
 
 
 def model_card(model: Any, name: str, summary: str, sections: Mapping[str, str]) -> str:

@@ -24,6 +24,8 @@ SETTING_FLAGS = (
 
 def settings_from(args: Namespace) -> dict[str, Any]:
     """What the YAML file and the flags ask for, flags last."""
+    from processing.files import naming
+
     from .settings import merged, parse_yaml
     from .training.config import read_settings
 
@@ -35,7 +37,8 @@ def settings_from(args: Namespace) -> dict[str, Any]:
         path, equals, text = assignment.partition("=")
         if not equals:
             raise ValueError(f"--set takes KEY=VALUE, not {assignment}")
-        layer: Any = parse_yaml(text)
+        with naming(f"--set {path}"):
+            layer: Any = parse_yaml(text)
         for key in reversed(path.split(".")):
             layer = {key: layer}
         layers.append(layer)

@@ -8,8 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from processing import dump
-from processing.audio import AUDIO_SUFFIXES, UNDECODED_SUFFIXES, find_files, is_own_output, open_audio, read_audio
-from processing.files import naming, read_array
+from processing.audio import (
+    AUDIO_SUFFIXES,
+    UNDECODED_SUFFIXES,
+    find_files,
+    is_own_output,
+    open_audio,
+    read_audio,
+    without_renders,
+)
+from processing.files import naming, read_array, read_lines
 from processing.mel import MelDefinition, log_mel
 from processing.mel_checks import as_frames, as_raw, check_plausible
 from processing.pitch import f0_beside, read_f0
@@ -39,8 +47,13 @@ class Features(NamedTuple):
     wave: np.ndarray | None = None  # the recording, where there is one
 
 
+def _is_audio_folder(folder: Path) -> bool:
+    """Hugging Face's layout has a metadata.jsonl too, which describes the recordings beside it."""
+    return any('"file_name"' in line and '"feats"' not in line for _, line in read_lines(folder / dump.METADATA)[:1])
+
+
 def _list(path: Path, output: Path | None = None) -> list[Input]:
-    if (path / dump.METADATA).is_file():
+    if (path / dump.METADATA).is_file() and not _is_audio_folder(path):
         path /= dump.METADATA
     if path.suffix.lower() == ".jsonl":
         return [Input(row["utt_id"], row["feats"], path, row.get("wave")) for row in dump.read_metadata(path)]
@@ -58,7 +71,9 @@ def _list(path: Path, output: Path | None = None) -> list[Input]:
     if output:
         output = output.resolve()
         files = [file for file in files if not (file.parent.resolve() == output and is_own_output(file))]
-    return [Input(file.stem, file) for file in files if not file.name.lower().endswith(NOT_MELS)]
+    files, renders = without_renders([file for file in files if not file.name.lower().endswith(NOT_MELS)])
+    report_skipped(renders)
+    return [Input(file.stem, file) for file in files]
 
 
 def list_inputs(paths: Sequence[Path], output: Path | None = None) -> list[Input]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from processing.audio import checked_wave, is_own_output, write_audio
+from processing.audio import check_replaceable, checked_wave, write_audio
 from processing.files import naming, unique_names
 from processing.pitch import f0_beside
 from processing.postprocess import PostProcessing
@@ -43,8 +43,7 @@ def synthesize(
         try:
             if _identity(target) in protected:
                 raise ValueError(f"{item.path}: its output {target} would overwrite an input: choose another -o folder")
-            if target.is_file() and target.stat().st_size and not is_own_output(target):
-                raise ValueError(f"{target} is not marked as pwgan's output, and would be lost: move it or change -o")
+            check_replaceable(target)
             features = read_features(item, engine.definition, engine.statistics, options)
             if engine.uses_f0 and features.f0 is not None:
                 with naming(f0_beside(item.path)):

@@ -7,11 +7,16 @@ import pytest
 from helpers import PHRASE, SHARED, needs, needs_shared, pwgan, write_wav
 
 from processing.audio import read_audio
+from processing.excerpts import excerpt_start
+from processing.mel import MelDefinition
 from processing.voice import held_note
 from pwgan import PWGanConfig, PWGanModel
 from pwgan.arguments import SMOOTHINGS
+from pwgan.engines import Engine
+from pwgan.evaluation.evaluate import EvaluationOptions, _resynthesise
 from pwgan.evaluation.metrics import Analysis, compare, smooth_mel, summarise
 from pwgan.evaluation.tracker import track_pitch
+from pwgan.inputs import Input
 
 MARKUP = "<img src=x onerror=document.title=1>{{7}}&"
 
@@ -86,6 +91,41 @@ def test_scores_start_at_the_voice_after_room_noise_and_a_click(tmp_path):
     clips = json.loads((tmp_path / "scores.json").read_text())["models"]["other-rate"]["clips"]
     assert clips["late"]["mel_error_db"] == pytest.approx(clips["prompt"]["mel_error_db"], rel=0.15)
     assert clips["late"]["voicing_error_percent"] < 50 and clips["late"]["f0_error_cents"] is not None
+
+
+def test_a_count_in_before_a_long_pause_is_not_the_excerpt():
+    wave = np.r_[held_note(880, 24000, 0.24), np.zeros(12 * 24000), held_note(220, 24000, 9.0)]
+    assert excerpt_start(wave, 24000, 10) == pytest.approx(12.24, abs=0.1)
+
+
+def test_models_and_clips_of_one_name_are_told_apart(tmp_path, tiny_folder, capsys):
+    for singer in ("alto", "bass"):
+        write_wav(tmp_path / "in" / singer / "01.wav")
+    mine = shutil.copytree(tiny_folder, tmp_path / "exp/default")
+    command = ["evaluate", tmp_path / "in", "--no-notes", "--model", mine, "--model", "default", "-o"]
+    for _ in range(2):
+        assert pwgan(*command, tmp_path) == 0
+    scores = json.loads((tmp_path / "scores.json").read_text())
+    assert list(scores["models"]) == ["exp default", "default"] and list(scores["excerpts"]) == ["alto 01", "bass 01"]
+    broken = PWGanModel.from_pretrained(mine).requires_grad_(False)
+    broken.stack.last.weight.fill_(np.nan)
+    broken.save_pretrained(mine)
+    assert pwgan(*command, tmp_path) == 1 and "the output of exp default" in capsys.readouterr().err
+    (tmp_path / "scores.json").write_text("{}")
+    assert pwgan(*command, tmp_path) == 1 and "scores.json would be overwritten" in capsys.readouterr().err
+
+
+def test_smoothing_is_the_same_in_any_log_base(tmp_path):
+    path, seen = write_wav(tmp_path / "a.wav"), []
+
+    def render(features, seed):
+        seen.append(features.mel)
+        return features.wave
+
+    for base in (10, np.e):
+        engine, real = Engine(MelDefinition(log_base=base), None, "", render), Analysis.of(read_audio(path, 24000))
+        _resynthesise(Input("a", path), real, 0, engine, EvaluationOptions(smooth="wiener"))
+    np.testing.assert_allclose(seen[0], seen[1] / np.log(10), atol=2e-3)
 
 
 @pytest.mark.skipif(

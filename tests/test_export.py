@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import zipfile
 
 import numpy as np
@@ -133,12 +134,35 @@ def test_a_failed_check_or_gate_replaces_nothing(recordings, tmp_path, monkeypat
     assert snapshot(tmp_path / "out") == before
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "model_quantized.onnx", "pwgan_mine.oudep"])
+@pytest.mark.parametrize("name", ["model.onnx", "model_quantized.onnx", "pwgan_vocoder.oudep"])
 def test_a_graph_from_elsewhere_is_kept(name, tmp_path):
     (tmp_path / name).write_text("mine")
     with pytest.raises(ValueError, match=f"{name} would be overwritten"):
-        export(tiny("noise"), tmp_path)
+        export(tiny("noise"), tmp_path, for_openutau=True)
     assert snapshot(tmp_path) == {name: b"mine"}
+
+
+def test_exporting_again_replaces_only_its_own_files(tmp_path):
+    export(model := tiny("vocos"), tmp_path, for_openutau=True)
+    shutil.copy(package := tmp_path / "pwgan_vocoder.oudep", backup := tmp_path / "pwgan_backup.oudep")
+    export(model, tmp_path)
+    assert backup.exists() and not package.exists() and not list(tmp_path.glob("README.*.md"))
+    (card := tmp_path / "README.md").write_text(edited := card.read_text() + "My licence.")
+    export(model, tmp_path)
+    assert (tmp_path / "README.edited-1.md").read_text() == edited != card.read_text()
+    (tmp_path / "model_quantized.onnx").write_text("mine")
+    with pytest.raises(ValueError, match="model_quantized.onnx would be overwritten"):
+        export(model, tmp_path)
+
+
+def test_an_open_vocoder_keeps_its_model_when_the_folder_changes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    export(model := tiny("hifigan"), tmp_path / "live")
+    vocoder, mel = OnnxVocoder("live/model.onnx", "cpu", 2), sung(901)[0]
+    monkeypatch.chdir("live")
+    assert sum(map(len, vocoder.stream([mel[:9]]))) == 9 * 128
+    export(tiny("hifigan", channels=48), tmp_path / "live")
+    assert decibels(vocoder(mel.numpy()), model(mel)) < -100
 
 
 def test_voices_keep_different_package_names_in_any_script():
@@ -163,7 +187,10 @@ def test_another_exports_streaming_graph_is_not_used(tmp_path):
     export(model := tiny("noise"), tmp_path / "a")
     export(tiny("causal"), tmp_path / "b")
     (tmp_path / "b/model_streaming.onnx").replace(tmp_path / "a/model_streaming.onnx")
-    assert_matches(model, OnnxVocoder(tmp_path / "a/model.onnx")(PHRASE_MEL.numpy(), seed=0), model(PHRASE_MEL, seed=0))
+    vocoder, mel = OnnxVocoder(tmp_path / "a/model.onnx"), sung(2100)[0]
+    assert_matches(model, vocoder(mel.numpy(), seed=0), model(mel, seed=0))
+    with pytest.raises(ValueError, match="model_streaming.onnx beside it"):
+        vocoder.stream([mel])
 
 
 @pytest.mark.parametrize("cents", [-50, -25, 0, 25, 50])
@@ -171,6 +198,7 @@ def test_the_openutau_package_holds_a_note_and_follows_f0(exported, cents):
     with zipfile.ZipFile(exported / "pwgan_default.oudep") as package:
         about, vocoder = (yaml.safe_load(package.read(name)) for name in ("oudep.yaml", "vocoder.yaml"))
         session = onnxruntime.InferenceSession(package.read(vocoder["model"]))
+        assert 'session.run(None, {"mel": mel, "f0": ' in package.read("README.md").decode()
     assert about["id"] == about["name"] == "pwgan_default"
     assert (vocoder["pitch_controllable"], vocoder["mel_base"], vocoder["hop_size"]) == (False, "10", 128)
     assert [slot.name for slot in session.get_inputs()] == ["mel", "f0"]

@@ -14,6 +14,7 @@ from helpers import CORPUS, PHRASE, SHARED, needs_shared, pwgan, snapshot, write
 from processing import dump
 from processing.corpus import dev_ids
 from processing.mel import MelDefinition
+from processing.voice import held_note
 from pwgan import load_corpus
 
 
@@ -113,6 +114,24 @@ def test_the_dev_split_is_small_and_stable():
     names = [f"clip{number}" for number in range(100)]
     assert len(dev := dev_ids(names)) == 4 and dev_ids(names[::-1]) == dev
     assert len(dev_ids([*names, "one more"]) & dev) >= 3 and dev_ids(["alone"]) == set()
+
+
+@pytest.mark.parametrize("long", ["a", "b"])
+def test_a_long_take_is_not_held_out_for_a_scrap(long, tmp_path):
+    for name in "ab":
+        write_wav(tmp_path / f"{name}.wav", PHRASE[: 48000 if name == long else 6000])
+    assert ids(load_corpus(tmp_path)[0])["train"] == [long]
+
+
+def test_renders_and_labels_in_midi_numbers_stay_out_of_a_dump(tmp_path, capsys):
+    for name in "abc":
+        write_wav(tmp_path / f"in/{name}.wav", held_note(220, 24000, 1.0))
+    assert pwgan("synthesize", tmp_path / "in/a.wav", "-o", tmp_path / "in/out") == 0
+    np.save(tmp_path / "in/b.f0.npy", np.full(188, 57.0))
+    assert pwgan("prepare", tmp_path / "in", "-o", tmp_path / "dump") == 0
+    assert sorted(path.name[0] for path in tmp_path.glob("dump/*/raw/*_feats.npy")) == ["a", "c"]
+    said = capsys.readouterr().err
+    assert "a.wav: pwgan rendered it" in said and "b: the F0 must be in Hz" in said
 
 
 def test_folders_named_after_splits_keep_them(tmp_path):

@@ -300,3 +300,20 @@ def test_a_recording_past_a_limit_is_refused_before_torch_loads(rate, hours, lim
     path = write_wav(tmp_path / "a.flac", np.zeros(round(rate * hours * 3600), np.int16), rate)
     output = python("-X", "importtime", "-m", "pwgan", "synthesize", path, "-o", tmp_path / "out", status=1)
     assert f"{path}: " in output and limit in output and " torch\n" not in output
+
+
+def test_an_audio_folders_recordings_are_rendered_once(tmp_path):
+    write_wav(tmp_path / "a.wav")
+    (tmp_path / "metadata.jsonl").write_text('{"file_name": "a.wav", "text": "la"}\n')
+    for folder in ("first", "second", "first"):
+        assert pwgan("synthesize", tmp_path, "-o", tmp_path / folder) == 0
+        assert [path.name for path in (tmp_path / folder).iterdir()] == ["a.wav"]
+    assert pwgan("synthesize", tmp_path / "first", "-o", tmp_path / "again") == 0
+
+
+@pytest.mark.parametrize("name", ["demo.wav", "demo.png"])
+def test_the_demo_replaces_only_its_own_files(name, tmp_path):
+    for _ in range(2):
+        assert pwgan("demo", "-o", tmp_path) == 0
+    (tmp_path / name).write_text("mine")
+    assert pwgan("demo", "-o", tmp_path) == 1 and (tmp_path / name).read_text() == "mine"

@@ -152,8 +152,10 @@ def test_a_finished_run_keeps_its_model_and_card_until_it_trains_again(recording
     write_wav(recordings / "one more.wav")
     assert train(recordings, run, *NOISE, "--max-steps", 2) == 1
     assert "raise --max-steps" in capsys.readouterr().err and (run / "README.md").read_text() == card
+    (run / "README.md").write_text(card + "My notes.")
     assert train(recordings, run, *NOISE, "--max-steps", 3) == 0
     assert "changed the data" in capsys.readouterr().err
+    assert (run / "README.edited-1.md").read_text() == card + "My notes."
 
 
 def test_a_new_or_corrected_f0_file_is_changed_data(tmp_path, capsys):

@@ -160,6 +160,7 @@ def convert(
         with staged(output, [model_folder.DISCRIMINATOR]) as stage:
             card = cards.model_card(model.generator, repo_id or output.resolve().name, summary, sections)
             model_folder.write_model(stage, model.generator, model.discriminator, card)
+            cards.keep_edited_card(output)
     if repo_id:
         model_folder.push_to_hub(output, repo_id)
     facts = (f"{name}: {value}" for name, value in model.facts.items())

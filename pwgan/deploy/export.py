@@ -1,6 +1,7 @@
 """`pwgan export`: ONNX graphs that are checked against torch before they replace anything."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import onnx
 
 from modeling_pwgan import HiFiGanModel, MelGanModel, VocoderModel
-from processing.files import locked, staged, write_text
+from processing.files import locked, read_text, staged, write_text
 from processing.mel import MelDefinition, log_mel
 from processing.voice import held_note
 
@@ -20,7 +21,7 @@ from .quantize import read_calibration, write_quantised
 from .runtime import CPU, FORMAT_VERSION, OnnxVocoder, open_session
 from .tracing import trace
 
-MARKER, PACKAGES = ".exported", "pwgan*.oudep"
+MARKER = ".exported"  # it names the OpenUtau package that the export wrote
 MAX_ERROR, MAX_HARMONIC_DB, CHECK_HZ = 1e-4, -60.0, 220.0
 HARMONIC_TILE_FRAMES = 1024
 PEAK_SIGNALS = 10  # as StyleMelGAN's in torch, for its graph
@@ -39,6 +40,8 @@ def _check(model: VocoderModel, name: str, ours: np.ndarray, theirs: np.ndarray)
     """How far ONNX is from torch, in words. The harmonic source's passes magnify rounding, so it is judged in dB."""
     if ours.shape != theirs.shape:
         raise ValueError(f"{name} gave {ours.shape} samples where torch gave {theirs.shape}; nothing was written")
+    if not np.isfinite(theirs).all():
+        raise ValueError("the model renders NaN or infinity, as after a run that diverged; nothing was written")
     if model.uses_f0:
         error, limit, unit = (
             20 * np.log10(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs) + 1e-12),
@@ -125,24 +128,28 @@ def write_openutau(model: VocoderModel, path: Path, card: str) -> None:
     graph.unlink()
 
 
-def _card(model: VocoderModel, lines: dict[str, str], source: str | None) -> str:
+def _card(model: VocoderModel, lines: dict[str, str], source: str | None, for_openutau: bool = False) -> str:
+    feed = '"mel": mel, "f0": np.full((1, 100), 220, np.float32)' if for_openutau else '"input_features": mel'
     usage = f"""import numpy as np
 import onnxruntime
 
 session = onnxruntime.InferenceSession("model.onnx")
 mel = np.full((1, 100, {model.config.num_mel_bins}), -4, np.float32)  # [batch, frames, mels]
-(waveform,) = session.run(None, {{"input_features": mel}})  # `f0` and `noise` are optional"""
+(waveform,) = session.run(None, {{{feed}}})"""
+    usage += "" if for_openutau else "  # `f0` and `noise` are optional"
     sections = {"Files": cards.table(lines, ("file", "as checked on export"))} if lines else {}
     sections |= model_folder.credits_of(source) if source else {}
     summary = "Exported with `pwgan export`. The weights keep the licence of the model that they came from."
     return cards.card(model.config, summary, cards.python_block(usage), sections, "onnx")
 
 
+def _refuse_foreign_graphs(folder: Path, names: Iterable[str]) -> None:
+    model_folder.check_nothing_lost(folder, [name for name in names if not graphs.export_id(folder / name)])
+
+
 def quantize_export(source: Path, output: Path, calibration: Path) -> None:
     """Add int8 graphs for an export that exists, in its folder or another."""
-    model_folder.check_nothing_lost(
-        output, [name for name in QUANTISED.values() if not graphs.export_id(output / name)]
-    )
+    _refuse_foreign_graphs(output, QUANTISED.values())
     mels = read_calibration(calibration, OnnxVocoder(source / WHOLE, "cpu").definition)
     with locked(output), staged(output, QUANTISED.values()) as stage:
         lines = write_quantised(
@@ -164,20 +171,22 @@ def export(
         openutau.vocoder_settings("", definition)
     if (output / "model.safetensors").exists():
         raise ValueError(f"{output}: this is a model's own folder; export into another, such as {output / 'onnx'}")
-    model_folder.check_nothing_lost(
-        output, [*model_folder.MODEL_FILES, *QUANTISED, *QUANTISED.values(), PACKAGES], MARKER
-    )
+    package = f"{openutau.package_name(model_folder.public_name(source or 'vocoder'))}.oudep"
+    graph_names, packages = [*QUANTISED, *QUANTISED.values()], [package] if for_openutau else []
+    model_folder.check_nothing_lost(output, [*model_folder.MODEL_FILES, *graph_names, *packages], MARKER)
+    _refuse_foreign_graphs(output, graph_names)
     mels = calibration and read_calibration(calibration, definition)
-    packages = [path.name for path in output.glob(PACKAGES)]
-    with locked(output), staged(output, [STREAMING, *QUANTISED.values(), *packages]) as stage:  # no older model stays
-        write_text(stage / MARKER, "`pwgan export` may replace the files in this folder.\n")
+    marked = read_text(output / MARKER).split() if (output / MARKER).exists() else []
+    older = [STREAMING, *QUANTISED.values(), *(path.name for path in output.glob("*.oudep") if path.name in marked)]
+    with locked(output), staged(output, older) as stage:  # no older model stays
+        write_text(stage / MARKER, "\n".join(["`pwgan export` may replace its files in this folder.", *packages, ""]))
         lines = write_graphs(model.eval().float().cpu().requires_grad_(False), stage)
         if mels:
             lines |= write_quantised({stage / name: stage / QUANTISED[name] for name in lines}, mels)
         if for_openutau:
-            name = openutau.package_name(model_folder.public_name(source or "vocoder"))
-            write_openutau(model, stage / f"{name}.oudep", _card(model, {}, source))
-            lines[f"{name}.oudep"] = "matches torch by spectrum"
+            write_openutau(model, stage / package, _card(model, {}, source, for_openutau=True))
+            lines[package] = "matches torch by spectrum"
         lines = {name: f"{(stage / name).stat().st_size / 1e6:.2f} MB, {line}" for name, line in lines.items()}
         write_text(stage / "README.md", _card(model, lines, source))
+        cards.keep_edited_card(output)
     notice("\n  ".join([f"Wrote to {output}:", *(f"{name}: {line}" for name, line in lines.items())]))

@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -74,7 +75,7 @@ class OnnxVocoder:
     """One of an export's .onnx files. Long clips go through the streaming graph beside it, in bounded memory."""
 
     def __init__(self, path: str | Path, device: str | None = None, threads: int | None = None) -> None:
-        self.path, providers = Path(path), choose_providers(device, onnxruntime.get_available_providers())
+        self.path, providers = Path(path).absolute(), choose_providers(device, onnxruntime.get_available_providers())
         self._open = functools.partial(open_session, providers=providers, threads=threads)
         self.session, self.threads = self._open(self.path), threads or os.process_cpu_count() or 1
         with naming(self.path):
@@ -85,24 +86,27 @@ class OnnxVocoder:
             self.about["tile_frames"] if self.provider == CPU else GPU_TILE_SAMPLES // self.definition.hop_length
         )
 
-    def _open_streaming(self, **options: Any) -> Any:
-        """The streaming graph of the same export, if it is there."""
-        name = self.path.name if self.about["streaming"] else self.about["streaming_file"]
+    @property
+    def _streaming_file(self) -> str | None:
+        return self.path.name if self.about["streaming"] else self.about["streaming_file"]
+
+    def _open_beside(self, name: str | None, **options: Any) -> Any:
+        """That graph, if it is there and of the same export. The folder may have been exported into again."""
         if name and (path := self.path.with_name(name)).is_file():
             return session if _description(session := self._open(path, **options))["id"] == self.about["id"] else None
         return None
 
     @functools.cached_property
     def _streaming(self) -> Any:
-        return self.session if self.about["streaming"] else self._open_streaming()
+        return self.session if self.about["streaming"] else self._open_beside(self._streaming_file)
 
     @functools.cached_property
     def _streaming_on_one_thread(self) -> Any:
-        return self._open_streaming(threads=1)
+        return self._open_beside(self._streaming_file, threads=1)
 
     @functools.cached_property
     def _whole_on_one_thread(self) -> Any:
-        return self._open(self.path, threads=1)
+        return self._open_beside(self.path.name, threads=1) or self.session
 
     @property
     def _prefers_whole_parts(self) -> bool:
@@ -168,8 +172,10 @@ class OnnxVocoder:
 
     def stream(self, chunks: Iterable[Any], seed: int | None = None) -> Iterator[np.ndarray]:
         """Take [frames, mels] chunks or (mel, f0) pairs; yield pieces that join to the whole clip's waveform."""
+        if self._streaming_file is None:
+            raise ValueError(f"{self.path}: this generator normalises over the whole clip, so it cannot stream")
         if self._streaming is None:
-            raise ValueError(f"{self.path}: streaming needs the same export's streaming graph beside it")
+            raise ValueError(f"{self.path}: streaming needs the same export's {self._streaming_file} beside it")
         tiles = (tile for mel, f0 in self._gathered(chunks) for tile in self._tiles(mel, f0, None))
         return self._pieces(self._streaming, tiles, seed)
 
@@ -208,13 +214,13 @@ class OnnxVocoder:
                 break
         return np.concatenate(pieces)
 
-    def _in_parts(self, clip: Chunk, seed: int | None, workers: int) -> np.ndarray:
+    def _in_parts(self, clip: Chunk, seed: int | None, workers: int, unstreamed: bool) -> np.ndarray:
         """A graph's many small steps share threads badly, so each thread renders parts of its own."""
         (mel, _, noise), hop, overlap = clip, self.definition.hop_length, self.about["overlap_frames"]
         wave, source = np.empty(len(mel) * hop, np.float32), np.random.default_rng(seed)
         if noise is None and self.about["uses_noise"]:
             noise = source.standard_normal(len(wave), np.float32)
-        whole = self._prefers_whole_parts and (self._whole_on_one_thread if workers > 1 else self.session)
+        whole = unstreamed and (self._whole_on_one_thread if workers > 1 else self.session)
 
         def render(span: tuple[int, int]) -> None:
             (start, end), first = span, max(0, span[0] - overlap)
@@ -240,12 +246,17 @@ class OnnxVocoder:
         self._check_memory(len(mel))
         workers = self._workers(len(mel))
         if self._prefers_whole_parts and (workers or len(mel) > self.about["whole_frames"]):
-            return self._in_parts(clip, seed, max(1, workers))
+            return self._in_parts(clip, seed, max(1, workers), unstreamed=True)
         if workers and self._streaming_on_one_thread:
-            return self._in_parts(clip, seed, workers)
+            return self._in_parts(clip, seed, workers, unstreamed=False)
         flush = (self.about["latency"] or 0) // self.definition.hop_length
         stated = self.about.get("whole_frames") if self.provider == CPU else None
         is_short = len(mel) <= (stated or self.tile_frames + 4 * flush)
+        if not is_short and self._streaming_file and self._streaming is None:
+            if self.about.get("overlap_frames"):
+                return self._in_parts(clip, seed, 1, unstreamed=True)
+            lack = f"{self.path} has no {self._streaming_file} of the same export beside it"
+            warnings.warn(f"{lack}, so memory grows with the clip's length", stacklevel=2)
         if len(mel) and not self.about["streaming"] and (is_short or self._streaming is None):
             return self.session.run(None, self._feed(clip, np.random.default_rng(seed)))[0][0]
         wave, done = np.empty(len(mel) * self.definition.hop_length, np.float32), 0

@@ -91,7 +91,7 @@ def summarise(values: list[float | None], weights: list[float] | None = None) ->
 
 
 def smooth_mel(mel: np.ndarray, kind: str) -> np.ndarray:
-    """Ways to lose detail as an acoustic model does. Only `gaussian` is like what training uses."""
+    """Ways for a log10 mel to lose detail as an acoustic model's does. Only `gaussian` is like what training uses."""
     if kind == "median":  # over 5 frames
         return scipy.ndimage.median_filter(mel, (5, 1), mode="nearest")
     if kind == "rate":  # averaged down to a third of the frame rate, and interpolated back

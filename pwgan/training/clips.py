@@ -41,6 +41,10 @@ class Clip:
         return feats if self.statistics is None else feats * self.statistics[1] + self.statistics[0]
 
 
+def minutes_of(clips: list[Clip], definition: MelDefinition) -> float:
+    return sum(clip.frames for clip in clips) * definition.hop_length / definition.sampling_rate / 60
+
+
 @dataclass
 class TrainingData:
     train: list[Clip]

@@ -27,7 +27,7 @@ from ..messages import notice, report_skipped
 from ..settings import flattened
 from .augmentation import make_batch
 from .checkpoints import list_checkpoints, read_header, restore, save_checkpoint
-from .clips import TrainingData, load_data
+from .clips import TrainingData, load_data, minutes_of
 from .config import TrainConfig
 from .crops import Crops, CropSampler
 from .monitor import RECORD, Monitor
@@ -219,6 +219,8 @@ def train(request: Request, began: float | None = None) -> int:
             statistics = data.statistics() if base is None else np.array([base.mean, base.scale]) if base.mean else None
             state = build_state(config, new_model_config(config, statistics), accelerator, plan.start_from)
             say(f"Training `{plan.preset}` from {plan.start_from} on {len(data.train)} clips, on {accelerator.device}.")
+            train_minutes, dev_minutes = (minutes_of(clips, config.definition) for clips in (data.train, data.dev))
+            say(f"They last {train_minutes:.1f} minutes; {dev_minutes:.1f} more are held out as dev.")
         if data.predicted:
             say("The mels are not the recordings' own, so they are used as stored, without waveform augmentation.")
         origin = (

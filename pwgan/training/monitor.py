@@ -17,7 +17,7 @@ from .. import cards
 from ..model_folder import DISCRIMINATOR, write_model
 from ..plots import mel_figure
 from ..settings import flattened
-from .clips import Clip, TrainingData
+from .clips import Clip, TrainingData, minutes_of
 from .losses import stft_distance
 from .state import State, folded_copy
 
@@ -93,6 +93,7 @@ class Monitor:
             with staged(self.run, [DISCRIMINATOR] if discriminator else []) as stage:
                 write_model(stage, model, discriminator, self.card(model, state, scores))
                 write_text(stage / RECORD, json.dumps(record, indent=2) + "\n")
+                cards.keep_edited_card(self.run)
             self.best = record
         return scores
 
@@ -105,8 +106,7 @@ class Monitor:
         return self.has_model and not self.best.get("stand_in")
 
     def card(self, model: Any, state: State, scores: dict[str, float]) -> str:
-        data, config = self.data, model.config
-        minutes = sum(clip.frames for clip in data.train) * config.hop_length / config.sampling_rate / 60
+        data, minutes = self.data, minutes_of(self.data.train, state.config.definition)
         facts = {
             "corpus": self.origin["corpus"],
             "training clips": f"{len(data.train)} ({minutes:.1f} minutes)",

@@ -1,6 +1,7 @@
 """`pwgan prepare`: a corpus to the recipe's dump."""
 
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from processing.corpus import SPLITS
 from processing.files import locked, staged
 from processing.mel import MelDefinition
 
-from ..labels import completed_f0
+from ..labels import check_unit, completed_f0
 from ..messages import notice, report_skipped
 from ..model_folder import quiet_libraries
 from ..plots import alignment_figure, picture_bytes
@@ -32,6 +33,19 @@ def check_replaceable(output: Path, parts: list[str]) -> None:
                 raise ValueError(f"{path} is not as pwgan wrote it, and would be lost: choose another output folder")
 
 
+def _in_hz(rows: Iterable[dump.Row], definition: MelDefinition, skipped: list[str]) -> list[dump.Row]:
+    """Without the clips whose F0 is in another unit."""
+    kept = []
+    for row in rows:
+        try:
+            if row["f0"]:
+                check_unit(np.load(row["f0"]), np.load(row["feats"]), np.load(row["wave"]), definition)
+            kept.append(row)
+        except ValueError as error:
+            skipped.append(f"{row['utt_id']}: {error}")
+    return kept
+
+
 def _place(row: dump.Row, folder: Path, definition: MelDefinition) -> dump.Row:
     row |= {key: Path(row[key]).replace(folder / Path(row[key]).name) for key in dump.ARRAY_KEYS if row[key]}
     given, row["f0"] = np.load(row["f0"]) if row["f0"] else None, folder / f"{row['utt_id']}_f0.npy"
@@ -49,7 +63,8 @@ def prepare(
     check_replaceable(output, parts)
     with locked(output), staged(output, [*parts, f"train/{dump.STATISTICS}"]) as stage:
         with tempfile.TemporaryDirectory(dir=stage) as cache:
-            splits, skipped = load_corpus(corpus, definition, Path(cache), workers)
+            loaded, skipped = load_corpus(corpus, definition, Path(cache), workers)
+            splits = {split: _in_hz(clips, definition, skipped) for split, clips in loaded.items()}
             report_skipped(skipped)
             if len(splits["train"]) == 0:
                 raise ValueError(f"{corpus}: no training clip is usable")
