@@ -15,7 +15,7 @@ from .messages import notice
 
 CREDITS = "Licence and credits"
 SHARE_ALIKE = "The weights are under CC BY-SA 4.0"  # as the bundled model's credits start
-SEAL = re.compile(r"<!-- pwgan card \w+ -->\n\n")
+SEAL = re.compile(r"# checksum of this card: \w+\n")
 TITLES = {
     "pwgan": "Parallel WaveGAN",
     "pwgan_hifigan": "HiFi-GAN",
@@ -47,8 +47,8 @@ def _literal(text: str) -> str:
 
 
 def _sealed(text: str) -> str:
-    """With its checksum after the front matter, which shows later whether someone has edited it."""
-    return text.replace("\n---\n\n", f"\n---\n\n<!-- pwgan card {zlib.crc32(text.encode()):08x} -->\n\n", 1)
+    """With its checksum as a comment in the front matter, which shows later whether someone has edited it."""
+    return text.replace("---\n", f"---\n# checksum of this card: {zlib.crc32(text.encode()):08x}\n", 1)
 
 
 def keep_edited_card(folder: Path) -> None:
