@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from .configuration_hifigan import HiFiGanConfig
 from .generator_vocoder import Generator
 from .layers import Conv, Upsample, init_convolutions
-from .onednn import suits_onednn
-from .timeline import Parts, Timeline, add_parts, leaky_relu_into
+from .timeline import Parts, Timeline, add_parts
 from .toom_cook import frames_in_groups
 
 
@@ -24,16 +23,11 @@ class HiFiGanBlock(nn.Module):
 
     def _activated(self, conv: Conv, x: Tensor, timeline: Timeline, late: int = 0) -> tuple[Tensor, Parts]:
         """`conv` of a leaky ReLU of `x`, and `x` in line with that."""
-        if not timeline.is_whole:
-            wide, parts = timeline.activated(x, self.slope, conv.reach, conv.edge, late)
-            return conv.unpadded(wide, timeline), parts
-        if conv.dilation[0] == 1 or x.requires_grad or timeline.is_graph or not suits_onednn(x):
-            return conv(F.leaky_relu(x, self.slope), timeline), [x]
         # oneDNN takes up to 1.7 times as long where it pads for a dilated kernel itself.
-        wide = x.new_empty(len(x), x.shape[1] + 2 * (side := conv.reach[0]), x.shape[2])
-        wide[:, :side] = wide[:, side + x.shape[1] :] = 0
-        leaky_relu_into(wide[:, side : side + x.shape[1]], x, self.slope)
-        return conv.unpadded(wide, timeline), [x]
+        if timeline.is_whole and (conv.dilation[0] == 1 or not timeline.pads_as_it_activates(x)):
+            return conv(F.leaky_relu(x, self.slope), timeline), [x]
+        wide, parts = timeline.activated(x, self.slope, conv.reach, conv.edge, late)
+        return conv.unpadded(wide, timeline), parts
 
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
         units: Any = itertools.zip_longest(self.convs1, self.convs2)

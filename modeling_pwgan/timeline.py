@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .convolution import convolve
+from .onednn import suits_onednn
 
 WORTH_FREEING = 1 << 16  # values
 MASK_STEPS = 64  # before the chunk, at least; enough for all the frame-rate layers of most models
@@ -45,7 +46,7 @@ def _write_edges(wide: Tensor, first: int, length: int, edge: Edge) -> Tensor:
     return wide
 
 
-def leaky_relu_into(out: Tensor, x: Tensor, slope: float) -> None:
+def _leaky_relu_into(out: Tensor, x: Tensor, slope: float) -> None:
     torch.ops.aten.leaky_relu.out(x, slope, out=out)
 
 
@@ -104,10 +105,18 @@ class Timeline:
         lag, wide = self.lag, self.pad(x, left, right, edge)
         return wide, x if self.lag == lag else wide[:, left - late : -right - late]
 
+    def pads_as_it_activates(self, x: Tensor) -> bool:
+        """Whether `activated` adds zeros without a copy of `x`."""
+        return self.is_whole and not self.is_graph and not x.requires_grad and suits_onednn(x)
+
     def activated(
         self, x: Tensor, slope: float, reach: tuple[int, int], edge: Edge, late: int = 0
     ) -> tuple[Tensor, Parts]:
         """As `around`, with a leaky ReLU on the padded signal."""
+        if edge == "zeros" and self.pads_as_it_activates(x):
+            wide = x.new_empty(len(x), x.shape[1] + sum(reach), x.shape[2])
+            _leaky_relu_into(wide.narrow(1, reach[0], x.shape[1]), x, slope)
+            return _write_edges(wide, -reach[0], x.shape[1], edge), [x]
         wide, x = self.around(x, *reach, edge, late)
         return F.leaky_relu(wide, slope), [x]
 
@@ -248,8 +257,8 @@ class Stream(Timeline):
         if (past := self._past_apart(x, steps := sum(reach))) is None:
             return super().activated(x, slope, reach, edge, late)
         wide, delay = x.new_empty(len(x), steps + x.shape[1], x.shape[2]), reach[1] + late
-        leaky_relu_into(wide[:, :steps], past, slope)
-        leaky_relu_into(wide[:, steps:], x, slope)
+        _leaky_relu_into(wide[:, :steps], past, slope)
+        _leaky_relu_into(wide[:, steps:], x, slope)
         return _write_edges(wide, *self._reach(x, *reach), edge), [past[:, steps - delay :], x[:, : -delay or None]]
 
     def aligned_parts(self, x: Tensor, lag: int) -> Parts:
