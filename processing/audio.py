@@ -14,7 +14,10 @@ import soxr
 
 from .files import atomic_file
 
-AUDIO_SUFFIXES = frozenset({".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".caf", ".w64"})
+AUDIO_SUFFIXES = frozenset(
+    {".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".ogg", ".oga", ".opus", ".mp3"}
+    | {".aif", ".aiff", ".aifc", ".caf", ".au"}
+)
 UNDECODED_SUFFIXES = frozenset({".m4a", ".aac", ".wma", ".ape", ".wv", ".amr"})  # recordings all the same
 MAX_SECONDS = 2 * 3600
 MIN_RATE, MAX_RATE = 4000, 384_000

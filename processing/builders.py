@@ -7,6 +7,7 @@ subclass, so nothing here may test for it.
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,11 +20,17 @@ import numpy as np
 from .audio import read_audio
 from .corpus import SPLITS, Listing, Recording, find_segments, list_folder, list_opencpop, with_dev
 from .dataset_audio import audio_table, content_digest, is_dataset, load_dataset, our_splits, read_row
-from .files import is_hub_id, unique_names
+from .dump import ARRAY_KEYS
+from .files import is_hub_id, read_array, unique_names
 from .mel import MelDefinition, fit_to_frames, log_mel
 from .pitch import f0_beside, read_f0
 
 TEXT_COLUMNS, COUNT_COLUMNS = ("utt_id", "feats", "wave", "f0", "problem"), ("num_samples", "num_frames")
+CLIPS = "clips"  # a folder for each, named after all that its arrays depend on
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:20]
 
 
 @dataclass
@@ -43,7 +50,7 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
         if not any(recording.split == "train" for recording in self.listing.recordings):
             raise ValueError(f"{source}: found no recordings to train on")
         root = Path(cache_dir or datasets.config.HF_DATASETS_CACHE).resolve()
-        fingerprint = hashlib.sha256(repr((str(root), definition, state)).encode()).hexdigest()[:20]
+        fingerprint = _digest(str(root), definition, state)
         super().__init__(cache_dir=str(root), config_name=fingerprint, fingerprint=fingerprint)
 
     def list_recordings(self, source: Any) -> tuple[Listing, object]:
@@ -61,36 +68,58 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
         )
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+        earlier = Path(self.cache_dir).parent.parent.glob(f"*/{self.VERSION}/{CLIPS}/*")
+        self.earlier_clips = {folder.name: folder for folder in earlier}
         present = {recording.split for recording in self.listing.recordings}
         return [datasets.SplitGenerator(split, gen_kwargs={"split": split}) for split in SPLITS if split in present]
 
     def _generate_examples(self, split: str) -> Iterator[tuple[int, dict[str, Any]]]:  # type: ignore[override]
         recordings = sorted((one for one in self.listing.recordings if one.split == split), key=lambda one: one.utt_id)
-        Path(self._output_dir, split).mkdir()  # `datasets` moves this folder to `cache_dir` when all is written
         with ThreadPoolExecutor(self.workers) as pool:  # decoding, resampling and the FFT all release the GIL
             yield from enumerate(pool.map(self._extract, recordings))
+
+    def _arrays(self, recording: Recording) -> dict[str, np.ndarray]:
+        wave = self.read(recording)
+        if (peak := np.abs(wave).max()) == 0:
+            raise ValueError("it is silent")
+        wave = wave / max(peak, np.float32(1))
+        mel = log_mel(wave, self.definition)
+        track = None if isinstance(recording.source, tuple) else f0_beside(recording.source)
+        f0 = read_f0(track, mel, self.definition) if track else None
+        arrays = {"feats": mel, "wave": fit_to_frames(wave, len(mel), self.definition.hop_length)}
+        return arrays if f0 is None else arrays | {"f0": f0}
+
+    def _link_earlier(self, folder: Path) -> bool:
+        """Share an unchanged clip's files with an earlier state of the corpus. Either cache can still be deleted."""
+        try:
+            shutil.copytree(self.earlier_clips[folder.name], folder, copy_function=os.link)
+        except (KeyError, OSError):  # some file systems have no hard links
+            shutil.rmtree(folder, ignore_errors=True)
+            return False
+        return True
 
     def _extract(self, recording: Recording) -> dict[str, Any]:
         row: dict[str, Any] = dict.fromkeys((*TEXT_COLUMNS, *COUNT_COLUMNS)) | {"utt_id": recording.utt_id}
         file = None if isinstance(recording.source, tuple) else recording.source
-        try:
-            wave = self.read(recording)
-            if (peak := np.abs(wave).max()) == 0:
-                raise ValueError("it is silent")
-            wave = wave / max(peak, np.float32(1))
-            mel = log_mel(wave, self.definition)
-            track = file and f0_beside(file)
-            f0 = read_f0(track, mel, self.definition) if track else None
-        except (ValueError, OSError) as error:
-            problem = f"{file or recording.utt_id}: {error}"
-            return row | {"problem": problem.encode(errors="backslashreplace").decode()}  # Arrow takes only UTF-8
-        wave = fit_to_frames(wave, len(mel), self.definition.hop_length)
-        for key, array in (("feats", mel), ("wave", wave), ("f0", f0)):
-            if array is not None:
-                name = Path(recording.split, f"{recording.utt_id}_{key}.npy")
-                np.save(self._output_dir / name, array)
-                row[key] = str(self.cache_dir / name)
-        return row | {"num_samples": len(wave), "num_frames": len(mel)}
+        digest = _digest(self.definition, recording.utt_id, recording.file_states if file else self.config.name)
+        folder = Path(self._output_dir, CLIPS, digest)  # `datasets` moves it to `cache_dir` when all is written
+        names = {key: f"{recording.utt_id}_{key}.npy" for key in ARRAY_KEYS}
+        if not self._link_earlier(folder):
+            try:
+                arrays = self._arrays(recording)
+            except (ValueError, OSError) as error:
+                problem = f"{file or recording.utt_id}: {error}"
+                return row | {"problem": problem.encode(errors="backslashreplace").decode()}  # Arrow takes only UTF-8
+            folder.mkdir(parents=True)
+            for key, array in arrays.items():
+                np.save(folder / names[key], array)
+        row |= {
+            key: str(Path(self.cache_dir, CLIPS, digest, name))
+            for key, name in names.items()
+            if (folder / name).exists()
+        }
+        frames = len(read_array(folder / names["feats"]))
+        return row | {"num_samples": frames * self.definition.hop_length, "num_frames": frames}
 
     def load(self) -> tuple[datasets.DatasetDict, list[str]]:
         """The usable clips by split, and a line for each one that was skipped."""

@@ -1,5 +1,6 @@
 """Which recordings a corpus holds, and in which split."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Sequence
@@ -8,12 +9,17 @@ from pathlib import Path
 
 from .audio import find_files, without_renders
 from .files import read_lines, unique_names
-from .pitch import f0_beside
+from .pitch import f0_beside, is_f0_file, unmatched_f0
 
 SPLITS = ("train", "dev", "test")
 SPLIT_OF_NAME = dict.fromkeys(("validation", "valid", "val", "eval", "dev"), "dev") | {"train": "train", "test": "test"}
 OPENCPOP_DEV_LINES = 106
 MAX_DEV_CLIPS, MAX_DEV_SHARE = 16, 2 / 3
+
+
+def file_state(path: Path) -> tuple[int, int, int] | None:
+    stat = path.stat() if path.exists() else None
+    return stat and (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
 
 @dataclass(frozen=True)
@@ -22,10 +28,11 @@ class Recording:
     split: str
     source: Path | tuple[str, int]  # a file, or a dataset's split and row
 
-
-def file_state(path: Path) -> tuple[int, int, int] | None:
-    stat = path.stat() if path.exists() else None
-    return stat and (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    @functools.cached_property
+    def file_states(self) -> list[object]:
+        """What changes when its file or its F0's does."""
+        assert isinstance(self.source, Path)
+        return [path and (str(path.resolve()), file_state(path)) for path in (self.source, f0_beside(self.source))]
 
 
 @dataclass
@@ -35,12 +42,7 @@ class Listing:
 
     def file_states(self) -> list[object]:
         """What changes when a file, its F0 or its split does."""
-        states: list[object] = []
-        for recording in self.recordings:
-            assert isinstance(recording.source, Path)
-            for path in (recording.source, f0_beside(recording.source)):
-                states.append((recording.utt_id, recording.split, path and (str(path.resolve()), file_state(path))))
-        return states
+        return [(one.utt_id, one.split, state) for one in self.recordings for state in one.file_states]
 
 
 def dev_ids(ids: Sequence[str]) -> set[str]:
@@ -107,8 +109,9 @@ def list_opencpop(segments: Path) -> Listing:
 
 def list_folder(folder: Path) -> Listing:
     paths, others = find_files(folder)
+    unmatched = unmatched_f0(others, paths)
     paths, skipped = without_renders(paths)
-    skipped += [f"{path.relative_to(folder)}: not a recording" for path in others if not path.name.endswith(".f0.npy")]
+    skipped += unmatched + [f"{path.relative_to(folder)}: not a recording" for path in others if not is_f0_file(path)]
     ids = unique_names(path.relative_to(folder).with_suffix("").as_posix() for path in paths)
     tops = [path.relative_to(folder).parts[0].lower() for path in paths]
     named = SPLIT_OF_NAME if "train" in tops else {}

@@ -1,5 +1,6 @@
 """F0 tracks as users bring them."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from .files import naming, read_array
 from .mel import MelDefinition, band_edges
 
 MIN_F0 = 20.0
+F0_SUFFIXES = ".f0.npy", ".F0.npy"
 LENGTH_SLACK = 2  # frames by which trackers' framings differ
 VOICE_HZ = 1500  # a consonant has little below it
 NOTE_SECONDS, NOTE_DB = 0.2, 10  # a gap is sung if it stays this near the voiced frames' level for so long,
@@ -17,8 +19,26 @@ SOFTEST_DB = 30  # under the voiced frames; room noise also lies far above digit
 
 def f0_beside(path: Path) -> Path | None:
     """`<stem>.f0.npy`, if it is there."""
-    track = path.with_suffix(".f0.npy")
-    return track if track.is_file() else None
+    return next((track for suffix in F0_SUFFIXES if (track := path.with_suffix(suffix)).is_file()), None)
+
+
+def is_f0_file(path: Path) -> bool:
+    return path.name.lower().endswith(F0_SUFFIXES[0])
+
+
+def tracks_of(paths: Iterable[Path]) -> set[Path]:
+    """Where these clips' F0 files would lie."""
+    return {path.with_suffix(suffix) for path in paths for suffix in F0_SUFFIXES}
+
+
+def unmatched_f0(files: Iterable[Path], clips: Iterable[Path]) -> list[str]:
+    """A line for each F0 file among `files` that is none of these clips'."""
+    matched = tracks_of(clips)
+    return [
+        f"{path}: it is no clip's F0 file; that of x.wav or x.npy is x.f0.npy"
+        for path in files
+        if is_f0_file(path) and path not in matched
+    ]
 
 
 def fit_length(values: np.ndarray, frames: int, what: str) -> np.ndarray:

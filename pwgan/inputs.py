@@ -20,11 +20,9 @@ from processing.audio import (
 from processing.files import naming, read_array, read_lines
 from processing.mel import MelDefinition, log_mel
 from processing.mel_checks import as_frames, as_raw, check_plausible
-from processing.pitch import f0_beside, read_f0
+from processing.pitch import f0_beside, is_f0_file, read_f0, tracks_of, unmatched_f0
 
 from .messages import report_skipped
-
-NOT_MELS = (".f0.npy", "_stats.npy")
 
 
 @dataclass(frozen=True)
@@ -65,15 +63,15 @@ def _list(path: Path, output: Path | None = None) -> list[Input]:
                 raise ValueError(f"{path}: this is a dump; name one split of it, such as {split}")
             return _list(metadata)
     files, others = find_files(path, AUDIO_SUFFIXES | {".npy"})
-    report_skipped(
-        [f"{file}: convert it to WAV or FLAC" for file in others if file.suffix.lower() in UNDECODED_SUFFIXES]
-    )
+    skipped = [f"{file}: convert it to WAV or FLAC" for file in others if file.suffix.lower() in UNDECODED_SUFFIXES]
+    clips = [file for file in files if not (is_f0_file(file) or file.name.lower().endswith("_stats.npy"))]
+    skipped += unmatched_f0(files, clips)
     if output:
         output = output.resolve()
-        files = [file for file in files if not (file.parent.resolve() == output and is_own_output(file))]
-    files, renders = without_renders([file for file in files if not file.name.lower().endswith(NOT_MELS)])
-    report_skipped(renders)
-    return [Input(file.stem, file) for file in files]
+        clips = [file for file in clips if not (file.parent.resolve() == output and is_own_output(file))]
+    clips, renders = without_renders(clips)
+    report_skipped(skipped + renders)
+    return [Input(file.stem, file) for file in clips]
 
 
 def list_inputs(paths: Sequence[Path], output: Path | None = None) -> list[Input]:
@@ -85,7 +83,7 @@ def list_inputs(paths: Sequence[Path], output: Path | None = None) -> list[Input
         if not (found := _list(path, output)):
             raise ValueError(f"{path}: found no recordings or mels in it")
         inputs += found
-    beside = {item.path.with_suffix(".f0.npy") for item in inputs}  # a shell's `*.npy` names F0 files too
+    beside = tracks_of(item.path for item in inputs)  # a shell's `*.npy` names F0 files too
     return [item for item in dict.fromkeys(inputs) if item.path not in beside]
 
 

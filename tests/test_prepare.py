@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import time
+from pathlib import Path
 
 import datasets
 import numpy as np
@@ -108,6 +109,49 @@ def test_the_cache_follows_the_files_and_the_mel(recordings):
     for path in recordings.iterdir():
         write_wav(path, PHRASE[:6400])
     assert state()[1] == 4 * 51
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_an_edited_corpus_shares_its_other_clips_with_the_earlier_cache(has_links, recordings, tmp_path, monkeypatch):
+    def clips():
+        splits = load_corpus(recordings, cache_dir=tmp_path / "cache")[0]
+        return {row["utt_id"]: row for rows in splits.values() for row in rows}
+
+    def refuse(*_):
+        raise PermissionError
+
+    np.save(recordings / "take 0.f0.npy", np.full(141, 333.0))
+    before, (earlier,) = clips(), tmp_path.glob("cache/*/*/")
+    write_wav(recordings / "take 1.wav", PHRASE[:6400])
+    np.save(recordings / "take 2.f0.npy", np.full(141, 222.0))
+    if not has_links:
+        monkeypatch.setattr("processing.builders.os.link", refuse)  # `datasets` gives that module an `os` of its own
+    after = clips()
+    shared = {name for name, row in after.items() if Path(row["wave"]).stat().st_nlink == 2}
+    assert shared == ({"take 0", "take 3", "take 4"} if has_links else set())
+    mel = np.load(before["take 3"]["feats"])
+    shutil.rmtree(earlier)
+    np.testing.assert_array_equal(np.load(after["take 3"]["feats"]), mel)
+    assert [after[f"take {number}"]["num_frames"] for number in (0, 1)] == [141, 51] and not after["take 3"]["f0"]
+    assert [round(np.load(after[f"take {number}"]["f0"])[50]) for number in (0, 2)] == [333, 222]
+
+
+def test_an_f0_file_is_used_or_named(recordings, tiny_folder, tmp_path, capsys):
+    for name in ("take 0.F0.npy", "take 1.wav.f0.npy"):
+        np.save(recordings / name, np.full(141, 333.0))
+    splits, (skipped,) = load_corpus(recordings)
+    assert [row["utt_id"] for rows in splits.values() for row in rows if row["f0"]] == ["take 0"]
+    assert "take 1.wav.f0.npy: it is no clip's F0 file" in skipped
+    assert pwgan("synthesize", recordings, "-o", tmp_path / "out", "--model", tiny_folder) == 0
+    assert f"Skipped 1:\n  {skipped}" in capsys.readouterr().err
+
+
+def test_rarer_containers_in_a_folder_are_recordings(tmp_path):
+    kinds = {"aifc": "AIFF", "au": "AU", "bwf": "WAV", "rf64": "RF64", "wave": "WAV"}
+    for suffix, kind in kinds.items():
+        write_wav(tmp_path / f"{suffix}.{suffix}", format=kind)
+    splits, skipped = load_corpus(tmp_path)
+    assert not skipped and [row["num_frames"] for rows in splits.values() for row in rows] == [94] * len(kinds)
 
 
 def test_the_dev_split_is_small_and_stable():

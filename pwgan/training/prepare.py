@@ -10,7 +10,7 @@ from tqdm import tqdm
 from processing import dump
 from processing.builders import load_corpus
 from processing.corpus import SPLITS
-from processing.files import locked, staged
+from processing.files import locked, read_array, staged
 from processing.mel import MelDefinition
 
 from ..labels import check_unit, completed_f0
@@ -39,7 +39,8 @@ def _in_hz(rows: Iterable[dump.Row], definition: MelDefinition, skipped: list[st
     for row in rows:
         try:
             if row["f0"]:
-                check_unit(np.load(row["f0"]), np.load(row["feats"]), np.load(row["wave"]), definition)
+                f0, mel, wave = (read_array(Path(row[key])) for key in ("f0", "feats", "wave"))  # mapped, mostly unread
+                check_unit(f0, mel, wave, definition)
             kept.append(row)
         except ValueError as error:
             skipped.append(f"{row['utt_id']}: {error}")
