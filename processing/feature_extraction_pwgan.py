@@ -9,6 +9,7 @@ from transformers import BatchFeature, FeatureExtractionMixin
 from .mel import MelDefinition, log_mel
 
 FORMAT_VERSION = 1
+MAX_PEAK = 100.0  # a float file may pass full scale, but not by 40 dB
 
 
 class PWGanFeatureExtractor(FeatureExtractionMixin):
@@ -89,6 +90,8 @@ def _checked_clip(clip: Any) -> np.ndarray:
         raise ValueError(f"a clip must be mono and not empty, but one has shape {list(wave.shape)}")
     if wave.dtype.kind != "f":
         raise ValueError(f"samples must be floats between -1 and 1, not {wave.dtype}")
-    if not np.isfinite(wave).all():
+    if not np.isfinite(peak := np.maximum(wave.max(), -wave.min())):
         raise ValueError("a clip holds NaN or infinity")
+    if peak > MAX_PEAK:
+        raise ValueError(f"samples must be floats between -1 and 1, but reach {peak:g}: divide 16-bit ones by 32768")
     return wave

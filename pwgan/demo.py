@@ -10,13 +10,14 @@ from processing.voice import phrase
 from .engines import Engine
 from .inputs import Features
 from .messages import notice
+from .model_folder import check_nothing_lost
 from .plots import mel_figure, picture_bytes
 
 
 def demo(engine: Engine, output: Path, seed: int) -> None:
     check_replaceable(output / "demo.wav")
     if (picture := output / "demo.png").is_file() and b"Matplotlib" not in picture.read_bytes():  # its software tag
-        raise ValueError(f"{picture} would be overwritten: choose another output folder")
+        check_nothing_lost(output, [picture.name])
     definition = engine.definition
     mel = log_mel(source := phrase(definition.sampling_rate), definition)
     wave = engine.render(Features(mel, wave=source), seed)

@@ -81,6 +81,15 @@ def test_a_converted_model_fine_tunes_with_its_discriminator(recordings, tmp_pat
     assert 0 < (after - before).abs().max() < 0.01
 
 
+def test_converting_again_keeps_an_edited_card(tmp_path):
+    for _ in range(2):
+        converted(MELGAN, tmp_path)
+    assert not list(tmp_path.glob("README.*.md"))
+    (card := tmp_path / "README.md").write_text(edited := card.read_text() + "My licence.")
+    converted(MELGAN, tmp_path)
+    assert (tmp_path / "README.edited-1.md").read_text() == edited != card.read_text()
+
+
 def test_convert_pushes(hub, tmp_path):
     python(
         "-m", "pwgan", "convert", PADDLE, "-o", tmp_path / "out", "--push-to-hub", "org/old", "--public", env=hub.env

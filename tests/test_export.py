@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 import zipfile
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -193,6 +194,24 @@ def test_another_exports_streaming_graph_is_not_used(tmp_path):
         vocoder.stream([mel])
 
 
+def test_a_graph_alone_renders_in_bounded_parts_or_warns(exported, tmp_path):
+    export(tiny("noise"), tmp_path)
+    (tmp_path / "model_streaming.onnx").unlink()
+    vocoder = OnnxVocoder(tmp_path / "model.onnx", "cpu", 1)
+    vocoder.session = mock.Mock(wraps=vocoder.session)
+    vocoder(sung(5000)[0].numpy())
+    assert max(call.args[1]["input_features"].shape[1] for call in vocoder.session.run.call_args_list) < 1300
+    with pytest.warns(UserWarning, match="memory grows"):
+        OnnxVocoder(shutil.copy(exported / "model.onnx", tmp_path))(sung(2100)[0].numpy())
+
+
+def test_a_diverged_model_is_not_exported(tmp_path):
+    (model := tiny("vocos")).get_parameter(next(iter(model.state_dict()))).data.fill_(torch.nan)
+    with pytest.raises(ValueError, match="renders NaN"):
+        export(model, tmp_path)
+    assert not snapshot(tmp_path)
+
+
 @pytest.mark.parametrize("cents", [-50, -25, 0, 25, 50])
 def test_the_openutau_package_holds_a_note_and_follows_f0(exported, cents):
     with zipfile.ZipFile(exported / "pwgan_default.oudep") as package:
@@ -262,3 +281,5 @@ def test_calibration_keeps_room_noise_and_passes_over_digital_silence(tmp_path):
         write_wav(tmp_path / f"{name}.wav", np.r_[np.zeros(4 * 24000), room, PHRASE], subtype="FLOAT")
     _, opening = read_calibration(tmp_path, MelDefinition())
     assert opening[5:150].max(1).min() > -5 and opening[5:150].max() < -3
+    with pytest.raises(ValueError, match="no clip in it can be used"):
+        read_calibration(write_wav(tmp_path / "silent.wav", np.zeros(24000)), MelDefinition())

@@ -85,6 +85,8 @@ def test_a_batch_is_padded_masked_and_trimmed_again():
         3072,
         128,
     ]
+    with pytest.raises(ValueError, match="batch axis"):
+        extractor.batch_decode(torch.zeros(128))
 
 
 @pytest.mark.parametrize(
@@ -93,6 +95,7 @@ def test_a_batch_is_padded_masked_and_trimmed_again():
         (PHRASE, 16000, "16000 Hz.*24000 Hz"),
         (np.zeros((1000, 2)), None, "mix it to mono"),
         (np.zeros(1000, np.int16), None, "floats"),
+        (PHRASE * 32768, None, "divide 16-bit ones"),
         (np.full(1000, np.nan), None, "NaN"),
         (np.zeros(0), None, "empty"),
     ],

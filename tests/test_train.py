@@ -176,6 +176,7 @@ def test_a_changed_setting_is_applied_or_refused(recordings, tmp_path, capsys):
         (sets(model__layers=4), "model.layers"),
         (sets(features__fmin=80), "features.fmin"),
         (["--from", "default"], "--from"),
+        (["--set", "seed=["], "--set seed: not valid YAML"),
     ):
         assert train(recordings, tmp_path, *NOISE, *flags) == 1 and cause in capsys.readouterr().err
 
@@ -249,6 +250,7 @@ def test_yaml_as_users_save_it(recordings, tmp_path, capsys):
     for text, cause in (
         ("batchsize: 3", "did you mean `batch_size`"),
         ("model: {layer: 3}", "did you mean `model.layers`"),
+        ("sampling_rate: 44100", "did you mean `features.sampling_rate`"),
         ("batch_size: many", "whole number"),
         ("batch_size: 0", "batch_size"),
         ("seed: 1\nseed: 2", "again"),
@@ -330,6 +332,9 @@ def test_fine_tuning_without_a_discriminator_on_predicted_mels(recordings, tiny_
         and 0 < (after.stack.conv.weight - before.stack.conv.weight).abs().max() < 0.01
     )
     assert PWGanDiscriminator.from_pretrained(tmp_path / "tuned")(torch.zeros(99)).shape == (99,)
+    assert train(tmp_path / "dump", tmp_path / "tuned", "--max-steps", 4) == 1
+    assert "trains on --mels" in capsys.readouterr().err
+    assert train(tmp_path / "dump", tmp_path / "tuned", "--max-steps", 4, "--mels", mels) == 0
     for path in mels.iterdir():
         np.save(path, np.load(path) * 2.3)
     assert train(tmp_path / "dump", tmp_path / "wrong", *flags, "--mels", mels) == 1

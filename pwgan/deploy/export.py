@@ -143,13 +143,13 @@ mel = np.full((1, 100, {model.config.num_mel_bins}), -4, np.float32)  # [batch, 
     return cards.card(model.config, summary, cards.python_block(usage), sections, "onnx")
 
 
-def _refuse_foreign_graphs(folder: Path, names: Iterable[str]) -> None:
-    model_folder.check_nothing_lost(folder, [name for name in names if not graphs.export_id(folder / name)])
+def _foreign_graphs(folder: Path, names: Iterable[str]) -> list[str]:
+    return [name for name in names if not graphs.export_id(folder / name)]
 
 
 def quantize_export(source: Path, output: Path, calibration: Path) -> None:
     """Add int8 graphs for an export that exists, in its folder or another."""
-    _refuse_foreign_graphs(output, QUANTISED.values())
+    model_folder.check_nothing_lost(output, _foreign_graphs(output, QUANTISED.values()))
     mels = read_calibration(calibration, OnnxVocoder(source / WHOLE, "cpu").definition)
     with locked(output), staged(output, QUANTISED.values()) as stage:
         lines = write_quantised(
@@ -173,10 +173,12 @@ def export(
         raise ValueError(f"{output}: this is a model's own folder; export into another, such as {output / 'onnx'}")
     package = f"{openutau.package_name(model_folder.public_name(source or 'vocoder'))}.oudep"
     graph_names, packages = [*QUANTISED, *QUANTISED.values()], [package] if for_openutau else []
-    model_folder.check_nothing_lost(output, [*model_folder.MODEL_FILES, *graph_names, *packages], MARKER)
-    _refuse_foreign_graphs(output, graph_names)
+    if (output / MARKER).exists():
+        marked, others = read_text(output / MARKER).split(), _foreign_graphs(output, graph_names)
+    else:
+        marked, others = [], [*model_folder.MODEL_FILES, *graph_names, *packages]
+    model_folder.check_nothing_lost(output, others)
     mels = calibration and read_calibration(calibration, definition)
-    marked = read_text(output / MARKER).split() if (output / MARKER).exists() else []
     older = [STREAMING, *QUANTISED.values(), *(path.name for path in output.glob("*.oudep") if path.name in marked)]
     with locked(output), staged(output, older) as stage:  # no older model stays
         write_text(stage / MARKER, "\n".join(["`pwgan export` may replace its files in this folder.", *packages, ""]))

@@ -40,9 +40,12 @@ def read_calibration(data: Path, definition: MelDefinition) -> list[np.ndarray]:
         except (ValueError, OSError) as error:
             skipped.append(describe_error(error))
             continue
+        if not (is_audible := mel.max(1) * definition.to_log10 > SILENCE).any():
+            skipped.append(f"{item.path}: it is silent")
+            continue
         loudest = max(0, min(int(mel.max(1).argmax()) - frames // 4, len(mel) - frames))
         # Room noise shows int8's error most, but digital silence shows none.
-        start = int((mel.max(1) * definition.to_log10 > SILENCE).argmax()) if len(mels) % 2 else loudest
+        start = int(is_audible.argmax()) if len(mels) % 2 else loudest
         mels.append(mel[start : start + frames].copy())
     report_skipped(skipped)
     if not mels:

@@ -158,8 +158,17 @@ def read_preset(name: str) -> dict[str, Any]:
     return merged(read_preset(values.pop("preset")), values) if "preset" in values else values
 
 
+def _check_groups(values: dict[str, Any]) -> None:
+    """Name the group of a key that was given without it, such as `sampling_rate`."""
+    for key in values.keys() - TrainConfig.__dataclass_fields__:
+        defaults = dataclasses.asdict(TrainConfig(features=MelDefinition().to_dict()))
+        if homes := [f"`{name}`" for name in flattened(defaults) | flattened(values) if name.endswith(f".{key}")]:
+            raise SettingError(f"unknown key `{key}`; did you mean {' or '.join(homes)}?")
+
+
 def build_config(*layers: dict[str, Any]) -> TrainConfig:
-    return typed(merged(*layers), TrainConfig)
+    _check_groups(values := merged(*layers))
+    return typed(values, TrainConfig)
 
 
 def definition_in(settings: dict[str, Any]) -> MelDefinition:

@@ -228,7 +228,8 @@ def train(request: Request, began: float | None = None) -> int:
             if checkpoint
             else origin_of(plan)
         )
-        origin |= data.fingerprints() | {"asked": sorted(flattened(request.settings))}
+        origin |= data.fingerprints()
+        origin |= {"asked": sorted(flattened(request.settings)), "given_mels": bool(request.source.mels)}
         monitor = None
         if accelerator.is_main_process:
             report_skipped(data.skipped)

@@ -163,6 +163,10 @@ def plan_resumed_run(request: Request, header: dict[str, Any]) -> tuple[Plan, li
             f"{request.output}: this run began with another --from model: leave --from out to resume it, or choose "
             "another output folder"
         )
+    if header.get("given_mels") and not request.source.mels:
+        raise ValueError(
+            f"{request.output}: this run trains on --mels: give it again, or train --from this run in another folder"
+        )
     if isinstance(wishes.get("discriminator_start"), FromScratch) and header["from"] != "scratch":
         del wishes["discriminator_start"]
     stored_settings = header["settings"]
