@@ -14,6 +14,9 @@ from .configuration_vocoder import (
     check_size,
 )
 
+# Over the taps: how far the cutoff must pass a band's edge, at a beta of 9, for neighbouring bands to sum to one.
+PQMF_WIDENING = 1.054
+
 
 class MelGanConfig(VocoderConfig):
     """The defaults are Multi-band MelGAN on the Opencpop mel."""
@@ -32,7 +35,7 @@ class MelGanConfig(VocoderConfig):
         use_final_nonlinear_activation: bool = True,
         subbands: int = 4,
         pqmf_taps: int = 62,
-        pqmf_cutoff: float = 0.142,
+        pqmf_cutoff: float | None = None,
         pqmf_beta: float = 9.0,
         discriminator_scales: int = 3,
         scale_discriminator: dict[str, Any] | None = None,
@@ -41,7 +44,9 @@ class MelGanConfig(VocoderConfig):
         self.channels, self.kernel_size, self.upsample_scales = channels, kernel_size, list(upsample_scales)
         self.stacks, self.stack_kernel_size, self.bias = stacks, stack_kernel_size, bias
         self.negative_slope, self.use_final_nonlinear_activation = negative_slope, use_final_nonlinear_activation
-        self.subbands, self.pqmf_taps, self.pqmf_cutoff, self.pqmf_beta = subbands, pqmf_taps, pqmf_cutoff, pqmf_beta
+        check_range("subbands", subbands, MAX_CHANNELS)
+        self.subbands, self.pqmf_taps, self.pqmf_beta = subbands, pqmf_taps, pqmf_beta
+        self.pqmf_cutoff = pqmf_cutoff or round(0.5 / subbands + PQMF_WIDENING / max(1, pqmf_taps), 5)
         self.discriminator_scales, self.scale_discriminator = discriminator_scales, scale_discriminator or {}
         super().__init__(**kwargs)
 

@@ -1,7 +1,8 @@
 """What every vocoder's config holds: the mel definition, its statistics and a format version."""
 
+import difflib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from transformers import PretrainedConfig
@@ -89,6 +90,8 @@ class VocoderConfig(PretrainedConfig):
             raise ValueError(
                 f"the model has format version {format_version}, newer than {FORMAT_VERSION}: upgrade pwgan"
             )
+        if kwargs and "model_type" not in kwargs:  # a saved config may hold its owner's notes
+            self._check_known(kwargs)
         super().__init__(**kwargs)
         self.format_version = format_version
         self.sampling_rate, self.n_fft, self.hop_length = sampling_rate, n_fft, hop_length
@@ -100,6 +103,14 @@ class VocoderConfig(PretrainedConfig):
         self.mean = None if mean is None else [float(value) for value in mean]
         self.scale = None if scale is None else [float(value) for value in scale]
         self.check()
+
+    def _check_known(self, names: Iterable[str]) -> None:
+        """transformers keeps any keyword, so `sample_rate` or another family's setting would seem to work."""
+        base = PretrainedConfig()
+        for name in (name for name in names if not (hasattr(base, name) or hasattr(base, f"_{name}"))):
+            hints = difflib.get_close_matches(name, [*MEL_FIELDS, *vars(self)], 1)
+            hint = "".join(f"; did you mean {near!r}?" for near in hints)
+            raise ValueError(f"{type(self).__name__} has no setting {name!r}{hint}")
 
     @classmethod
     def from_feature_extractor(cls, extractor: Any, **options: Any) -> Self:

@@ -1,5 +1,6 @@
 """Each generator's discriminator, built from the same config. A model folder keeps it in `discriminator/`."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,20 +22,29 @@ class Discriminator(StrictModel):
     main_input_name = "waveform"
     critics: nn.ModuleList
 
+    def _judge(self, waveform: Tensor) -> list[list[Tensor]]:
+        return [critic(waveform) for critic in self.critics]
+
     def layer_outputs(self, waveform: Tensor) -> list[list[Tensor]]:
         """For each critic, its layers' outputs on [batch, samples]. The last ones are its scores."""
-        return [critic(waveform) for critic in self.critics]
+        return self._judge(torch.atleast_2d(waveform).flatten(1))
 
     def forward(self, waveform: Tensor) -> Tensor:
         """[batch, samples] -> all raw scores, [batch, scores], or the same without the batch axis."""
-        if waveform.dim() == 1:
-            return self.forward(waveform[None])[0]
-        outputs = self.layer_outputs(waveform.flatten(1))
-        return torch.cat([layers[-1].flatten(1) for layers in outputs], 1)
+        scores = torch.cat([layers[-1].flatten(1) for layers in self.layer_outputs(waveform)], 1)
+        return scores[0] if waveform.dim() == 1 else scores
 
     def spectrally_normalised(self) -> list[nn.Module]:
         """The layers that train under spectral norm, not weight norm."""
         return []
+
+    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> None:
+        """Into the folder's `discriminator/`, where it and a generator cannot overwrite each other."""
+        if kwargs.get("push_to_hub"):
+            raise ValueError("this would put the discriminator in its generator's place: call `push_to_hub` instead")
+        if Path(save_directory).name != DISCRIMINATOR_FOLDER:
+            save_directory = str(Path(save_directory, DISCRIMINATOR_FOLDER))
+        super().save_pretrained(save_directory, *args, **kwargs)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
@@ -70,12 +80,12 @@ class HiFiGanDiscriminator(Discriminator):
         self.critics = nn.ModuleList(PeriodCritic(period, **options) for period in config.discriminator_periods)
         self.post_init()
 
-    def layer_outputs(self, waveform: Tensor) -> list[list[Tensor]]:
+    def _judge(self, waveform: Tensor) -> list[list[Tensor]]:
         x, outputs = waveform[:, None], []
         for critic in self.scales:
             outputs.append(critic(x))
             x = F.avg_pool1d(x, 4, 2, 2)
-        return outputs + super().layer_outputs(waveform)
+        return outputs + super()._judge(waveform)
 
     def spectrally_normalised(self) -> list[nn.Module]:
         return list(self.scales[:1].modules()) if self.config.discriminator_spectral_norm else []
@@ -91,7 +101,7 @@ class MelGanDiscriminator(Discriminator):
         )
         self.post_init()
 
-    def layer_outputs(self, waveform: Tensor) -> list[list[Tensor]]:
+    def _judge(self, waveform: Tensor) -> list[list[Tensor]]:
         x, outputs = waveform[:, None], []
         for critic in self.critics:
             outputs.append(critic(x))
@@ -110,7 +120,7 @@ class StyleMelGanDiscriminator(Discriminator):
         self.critics = nn.ModuleList(MelGanCritic(int(bands), **options) for bands, *_ in config.discriminator_pqmf)
         self.post_init()
 
-    def layer_outputs(self, waveform: Tensor) -> list[list[Tensor]]:
+    def _judge(self, waveform: Tensor) -> list[list[Tensor]]:
         config, outputs = self.config, []
         parts = list(zip(self.critics, config.discriminator_window_sizes, config.discriminator_pqmf, strict=True))
         for critic, size, design in parts * config.discriminator_repeats:
@@ -130,6 +140,6 @@ class VocosDiscriminator(Discriminator):
         self.critics = nn.ModuleList(SpectrumCritic(size) for size in config.discriminator_fft_sizes)
         self.post_init()
 
-    def layer_outputs(self, waveform: Tensor) -> list[list[Tensor]]:
+    def _judge(self, waveform: Tensor) -> list[list[Tensor]]:
         """Feature matching leaves each period critic's first layer out."""
-        return [critic(waveform)[1:] for critic in self.periods] + super().layer_outputs(waveform)
+        return [critic(waveform)[1:] for critic in self.periods] + super()._judge(waveform)

@@ -67,7 +67,7 @@ class PWGanGenerator(Generator):
         if not self.uses_f0:
             raise ValueError("only a model with source='harmonic' has a pitch head")
         mel, context, size = self._as_tensor(input_features), 2 * sum(self.config.pitch_dilations), PITCH_TILE_FRAMES
-        rows, pieces = mel.reshape(-1, *mel.shape[-2:]) * self.to_log10, []
+        rows, pieces = self._checked_mel(mel[None] if mel.dim() == 2 else mel, True) * self.to_log10, []
         for start in range(0, rows.shape[1], size):
             first = max(0, start - context)
             pitch = self.pitch_head(rows[:, first : start + size + context], Timeline(self.config.hop_length))

@@ -88,12 +88,14 @@ class Generator(nn.Module):
         if mel.dim() == 2:
             rows = [None if value is None else self._as_tensor(value)[None] for value in (attention_mask, f0, noise)]
             return self.forward(mel[None], rows[0], rows[1], rows[2], seed)[0]
-        mel, f0 = self._checked_mel(mel, attention_mask is None), self._checked_f0(f0, mel)
+        mel = self._checked_mel(mel, attention_mask is None)
+        mask = None if attention_mask is None else _checked_mask(self._as_tensor(attention_mask), mel)
+        f0 = self._checked_f0(f0, mel, mask)
         noise = None if noise is None else self.checked_noise(self._as_tensor(noise), mel)
         with torch.set_grad_enabled(torch.is_grad_enabled() and (self.training or mel.requires_grad)):
-            if attention_mask is None or len(mel) == 0:
+            if mask is None or len(mel) == 0:
                 return self._render_clips(mel, f0, noise, seed)
-            return self._render_masked(mel, self._as_tensor(attention_mask), f0, noise, seed)
+            return self._render_masked(mel, mask, f0, noise, seed)
 
     def stream(self, chunks: Iterable[Any], seed: int | None = None) -> Iterator[Tensor]:
         """Take [frames, mels] chunks or (mel, f0) pairs; yield 1-D pieces that join to `forward`'s waveform."""
@@ -152,13 +154,13 @@ class Generator(nn.Module):
             raise ValueError("the mel holds NaN or infinity")
         return mel
 
-    def _checked_f0(self, f0: Tensor | None, mel: Tensor) -> Tensor | None:
+    def _checked_f0(self, f0: Tensor | None, mel: Tensor, mask: Tensor | None = None) -> Tensor | None:
         if f0 is None:
             return None
         f0 = self._as_tensor(f0)
         if f0.shape != mel.shape[:2]:
             raise ValueError(f"f0 needs one value per frame, {list(mel.shape[:2])}, not {list(f0.shape)}")
-        f0 = f0.masked_fill(f0.isnan(), 0)
+        f0 = f0.masked_fill(f0.isnan() if mask is None else f0.isnan() | (mask == 0), 0)
         if ((f0 != 0) & ((f0 < MIN_F0) | (f0 > self.config.sampling_rate / 2))).any():
             raise ValueError(f"f0 must be in Hz, from {MIN_F0:g} to half the sampling rate, or 0 where unknown")
         return f0 if self.uses_f0 else None
@@ -253,10 +255,6 @@ class Generator(nn.Module):
         self, mel: Tensor, mask: Tensor, f0: Tensor | None, noise: Tensor | None, seed: int | None
     ) -> Tensor:
         """Each clip at its own length, so that padding can change nothing; zeros follow it."""
-        if mask.shape != mel.shape[:2]:
-            raise ValueError(f"attention_mask needs one value per frame, {list(mel.shape[:2])}, not {list(mask.shape)}")
-        if (mask[:, 1:] > mask[:, :-1]).any():
-            raise ValueError("attention_mask must mark padding on the right only")
         hop, rows = self.config.hop_length, []
         for row, frames in enumerate(mask.count_nonzero(1).tolist()):
             clip = self._checked_mel(mel[row, None, :frames], True)
@@ -272,6 +270,14 @@ def _reuse_freed_memory() -> None:
     glibc keeps up to twice the largest block that was ever freed, if that was under 32 MiB; see mallopt(3).
     """
     np.empty(31 << 20, np.uint8)
+
+
+def _checked_mask(mask: Tensor, mel: Tensor) -> Tensor:
+    if mask.shape != mel.shape[:2]:
+        raise ValueError(f"attention_mask needs one value per frame, {list(mel.shape[:2])}, not {list(mask.shape)}")
+    if ((mask != 0) & (mask != 1)).any() or (mask[:, 1:] > mask[:, :-1]).any():
+        raise ValueError("attention_mask must be 1 for a clip's frames and 0 for padding, on the right only")
+    return mask
 
 
 def _filler(values: Tensor, frames: int) -> Tensor:

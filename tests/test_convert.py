@@ -96,6 +96,12 @@ def test_convert_pushes(hub, tmp_path):
     )
     assert {"model.safetensors", "discriminator/model.safetensors", "README.md"} <= hub.repositories["org/old"].keys()
     assert not hub.private["org/old"]
+    generator = hub.repositories["org/old"]["model.safetensors"]
+    del hub.repositories["org/old"]["discriminator/model.safetensors"]
+    push = "import sys, pwgan; pwgan.PWGanDiscriminator.from_pretrained(sys.argv[1]).push_to_hub('org/old')"
+    python("-c", push, tmp_path / "out", env=hub.env)
+    files = hub.repositories["org/old"]
+    assert files["model.safetensors"] == generator and "discriminator/model.safetensors" in files
 
 
 def test_torchs_old_file_format(tmp_path):

@@ -11,18 +11,22 @@ from safetensors.torch import load_file, save_file
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel
 
+from modeling_pwgan import FAMILIES
+from modeling_pwgan.pqmf import join_bands, split_bands
 from modeling_pwgan.timeline import Timeline
 from processing.mel import MelDefinition, log_mel
 from processing.voice import held_note
 from pwgan import (
     DEFAULT_MODEL,
     HiFiGanConfig,
+    MelGanConfig,
     OnnxVocoder,
     PWGanConfig,
     PWGanDiscriminator,
     PWGanFeatureExtractor,
     PWGanModel,
 )
+from pwgan.training.state import add_weight_norm
 
 
 def streamed(model, mel, f0, size):
@@ -283,6 +287,7 @@ def test_bfloat16_leaves_a_trained_stacks_quiet_bands_quiet(cast):
         ({"f0": torch.ones(5)}, "Hz"),
         ({"noise": torch.zeros(5)}, "output's shape"),
         ({"attention_mask": torch.tensor([0, 1, 1, 1, 1])}, "on the right"),
+        ({"attention_mask": torch.tensor([0, 0, 0, 0, -1e4])}, "0 for padding"),
     ],
 )
 def test_forward_refuses_wrong_input(arguments, cause):
@@ -301,6 +306,8 @@ def test_forward_refuses_wrong_input(arguments, cause):
         (PWGanConfig, {"layers": 10**9, "stacks": 1}, "layers"),
         (PWGanConfig, {"layers": 60, "stacks": 1}, "receptive field"),
         (PWGanConfig, {"layers": 240, "stacks": 24, "residual_channels": 4096, "gate_channels": 4096}, "weights"),
+        (HiFiGanConfig, {"use_causal_conv": True}, "no setting 'use_causal_conv'"),
+        (PWGanConfig, {"sample_rate": 22050}, "did you mean 'sampling_rate'"),
         (HiFiGanConfig, {"resblock_kernel_sizes": [3]}, "1 resblock_kernel_sizes but 3"),
     ],
 )
@@ -315,6 +322,38 @@ def test_saving_round_trips(name, tmp_path):
     for loaded in (type(model).from_pretrained(tmp_path), AutoModel.from_pretrained(tmp_path)):
         assert type(loaded) is type(model)
         assert torch.equal(loaded(sung(9)[0], seed=0), model(sung(9)[0], seed=0))
+
+
+@pytest.mark.parametrize("name", ["noise", "hifigan", "vocos"])
+def test_a_generator_and_its_discriminator_share_a_folder_under_weight_norm(name, tmp_path):
+    model = tiny(name)
+    model.config.my_note = "kept"
+    critic, wave = FAMILIES[TINY[name][0]][2](model.config), torch.randn(2, 2048)
+    for network in (model, critic):
+        add_weight_norm(network)
+        for weight in network.parameters():
+            weight.data *= 1.1
+        network.save_pretrained(tmp_path)
+    loaded = type(model).from_pretrained(tmp_path)
+    assert decibels(loaded(sung(9)[0], seed=0), model(sung(9)[0], seed=0)) < -100 and loaded.config.my_note == "kept"
+    assert not model.load_state_dict(load_file(tmp_path / "model.safetensors"), strict=False).missing_keys
+    scores = type(critic).from_pretrained(tmp_path).layer_outputs(wave[:, None])[-1][-1]
+    torch.testing.assert_close(scores, critic.eval().layer_outputs(wave)[-1][-1])
+
+
+@pytest.mark.parametrize(("bands", "taps"), [(2, 62), (3, 62), (4, 62), (8, 62), (4, 126), (16, 254)])
+def test_melgans_default_filter_bank_reconstructs(bands, taps):
+    config = MelGanConfig(subbands=bands, pqmf_taps=taps, hop_length=4 * bands, upsample_scales=[4])
+    wave = torch.randn(1, 4800, generator=torch.Generator().manual_seed(0))
+    joined = join_bands(split_bands(wave, config.pqmf).mT, config.pqmf, Timeline(config.hop_length))
+    assert decibels(joined[:, 300:-300], wave[:, 300:-300]) < -45 and MelGanConfig().pqmf_cutoff == 0.142
+
+
+def test_f0_is_not_read_under_padding_and_the_pitch_head_checks_its_mel():
+    model, (mel, f0), mask = tiny("harmonic"), sung(9), torch.arange(9) < 6
+    assert torch.equal(model(mel, mask, f0.where(mask, -100), seed=0), model(mel, mask, f0, seed=0))
+    with pytest.raises(ValueError, match="frames, 80"):
+        model.estimate_f0(mel.T)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrizations
 
 from modeling_pwgan import Discriminator
+from modeling_pwgan.modeling_checkpoint import folded_weights
 from modeling_pwgan.spectral import Spectral
 
 from .config import OptimizerConfig, TrainConfig
@@ -58,16 +59,12 @@ def add_weight_norm(module: nn.Module) -> None:
             (parametrizations.spectral_norm if layer in spectral else parametrizations.weight_norm)(layer)
 
 
-@torch.no_grad()
 def folded_copy(module: Any) -> Any:
     """The same network with plain weights, on the CPU, as it is saved."""
     with torch.random.fork_rng([]):
-        copy, was_training = type(module)(module.config).eval(), module.training
-    module.eval()  # spectral norm iterates when it is read in training mode
-    for name, weight in copy.named_parameters():
-        owner, _, attribute = name.rpartition(".")
-        weight.copy_(getattr(module.get_submodule(owner), attribute))
-    module.train(was_training)
+        copy = type(module)(module.config).eval()
+    weights = module.state_dict() | folded_weights(module)
+    copy.load_state_dict({name: weights[name] for name in copy.state_dict()})
     return copy
 
 
