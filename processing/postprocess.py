@@ -9,6 +9,7 @@ from .audio import SILENT_PEAK, check_rate, resample
 
 GATE_WINDOW, GATE_HOLD, LOUDNESS_BLOCK = 0.02, 0.06, 0.4  # seconds
 FILTER_BLOCK = 1 << 22  # samples
+LOUDNESS_PASSES, LOUDNESS_SLACK = 4, 0.01  # LU
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,7 @@ class PostProcessing:
         wave = resample(wave, rate, rate := self.output_rate or rate)
         if self.peak is not None and (peak := np.abs(wave).max(initial=0)) > SILENT_PEAK:
             wave = wave * np.float32(10 ** (self.peak / 20) / peak)
-        if self.loudness is not None and math.isfinite(measured := loudness(wave, rate)):
-            wave = wave * np.float32(10 ** ((self.loudness - measured) / 20))
-        return wave, rate
+        return wave if self.loudness is None else at_loudness(wave, rate, self.loudness), rate
 
 
 def butterworth(wave: np.ndarray, rate: int, hz: float, kind: str) -> np.ndarray:
@@ -99,6 +98,15 @@ def fade(wave: np.ndarray, samples: int) -> np.ndarray:
     wave, ramp = wave.copy(), np.sin(np.linspace(0, np.pi / 2, min(samples, len(wave) // 2), dtype=np.float32)) ** 2
     wave[: len(ramp)] *= ramp
     wave[len(wave) - len(ramp) :] *= ramp[::-1]
+    return wave
+
+
+def at_loudness(wave: np.ndarray, rate: int, lufs: float) -> np.ndarray:
+    """A gain moves quiet blocks across the measure's fixed gate, so the result is measured again."""
+    for _ in range(LOUDNESS_PASSES):
+        if not LOUDNESS_SLACK < abs(gain := lufs - loudness(wave, rate)) < math.inf:
+            break
+        wave = wave * np.float32(10 ** (gain / 20))
     return wave
 
 

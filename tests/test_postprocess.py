@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from helpers import PHRASE, PHRASE_MEL, decibels
 
-from processing.postprocess import PostProcessing
+from processing.postprocess import PostProcessing, loudness
 from processing.voice import held_note
 
 
@@ -42,6 +42,11 @@ def test_fades_levels_and_rate():
         0.1, rel=0.02
     )  # BS.1770: -3.01 LUFS at full scale
     assert decibels(processed(tone(440), output_rate=48000)[999:-999], tone(440, 48000)[999:-999]) < -80
+
+
+def test_loudness_is_met_where_the_gain_lifts_a_quiet_stretch_over_the_gate():
+    wave = np.r_[tone(997) * 6e-4, np.tile(tone(997), 4) * 3e-4]
+    assert loudness(processed(wave, loudness=-23), 24000) == pytest.approx(-23, abs=0.02)
 
 
 def test_silence_and_a_single_frame_pass_every_step():
