@@ -7,7 +7,6 @@ subclass, so nothing here may test for it.
 
 import hashlib
 import os
-import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,11 +16,11 @@ from typing import Any
 import datasets
 import numpy as np
 
-from .audio import read_audio
+from .audio import open_audio, read_audio
 from .corpus import SPLITS, Listing, Recording, find_segments, list_folder, list_opencpop, with_dev
 from .dataset_audio import audio_table, content_digest, is_dataset, load_dataset, our_splits, read_row
 from .dump import ARRAY_KEYS
-from .files import is_hub_id, read_array, unique_names
+from .files import file_digest, is_hub_id, link_files, read_array, unique_names
 from .mel import MelDefinition, fit_to_frames, log_mel
 from .pitch import f0_beside, read_f0
 
@@ -31,6 +30,11 @@ CLIPS = "clips"  # a folder for each, named after all that its arrays depend on
 
 def _digest(*values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:20]
+
+
+def _contents(recording: Path, track: Path | None) -> list[str]:
+    with open_audio(recording):  # refuses a file past the limits before all of it is read
+        return [file_digest(path) for path in (recording, track) if path]
 
 
 @dataclass
@@ -78,57 +82,59 @@ class CorpusBuilder(datasets.GeneratorBasedBuilder):
         with ThreadPoolExecutor(self.workers) as pool:  # decoding, resampling and the FFT all release the GIL
             yield from enumerate(pool.map(self._extract, recordings))
 
-    def _arrays(self, recording: Recording) -> dict[str, np.ndarray]:
+    def _arrays(self, recording: Recording, track: Path | None) -> dict[str, np.ndarray]:
         wave = self.read(recording)
         if (peak := np.abs(wave).max()) == 0:
             raise ValueError("it is silent")
         wave = wave / max(peak, np.float32(1))
         mel = log_mel(wave, self.definition)
-        track = None if isinstance(recording.source, tuple) else f0_beside(recording.source)
         f0 = read_f0(track, mel, self.definition) if track else None
         arrays = {"feats": mel, "wave": fit_to_frames(wave, len(mel), self.definition.hop_length)}
         return arrays if f0 is None else arrays | {"f0": f0}
 
-    def _link_earlier(self, folder: Path) -> bool:
-        """Share an unchanged clip's files with an earlier state of the corpus. Either cache can still be deleted."""
-        try:
-            shutil.copytree(self.earlier_clips[folder.name], folder, copy_function=os.link)
-        except (KeyError, OSError):  # some file systems have no hard links
-            shutil.rmtree(folder, ignore_errors=True)
-            return False
-        return True
-
     def _extract(self, recording: Recording) -> dict[str, Any]:
         row: dict[str, Any] = dict.fromkeys((*TEXT_COLUMNS, *COUNT_COLUMNS)) | {"utt_id": recording.utt_id}
         file = None if isinstance(recording.source, tuple) else recording.source
-        digest = _digest(self.definition, recording.utt_id, recording.file_states if file else self.config.name)
-        folder = Path(self._output_dir, CLIPS, digest)  # `datasets` moves it to `cache_dir` when all is written
-        names = {key: f"{recording.utt_id}_{key}.npy" for key in ARRAY_KEYS}
-        if not self._link_earlier(folder):
-            try:
-                arrays = self._arrays(recording)
-            except (ValueError, OSError) as error:
-                problem = f"{file or recording.utt_id}: {error}"
-                return row | {"problem": problem.encode(errors="backslashreplace").decode()}  # Arrow takes only UTF-8
-            folder.mkdir(parents=True)
-            for key, array in arrays.items():
-                np.save(folder / names[key], array)
-        row |= {
-            key: str(Path(self.cache_dir, CLIPS, digest, name))
-            for key, name in names.items()
-            if (folder / name).exists()
-        }
+        track = file and f0_beside(file)
+        names = {key: f"{recording.utt_id}_{key}.npy" for key in ARRAY_KEYS if track or key != "f0"}
+        try:
+            digest = _digest(self.definition, recording.utt_id, _contents(file, track) if file else self.config.name)
+            folder = Path(self._output_dir, CLIPS, digest)  # `datasets` moves it to `cache_dir` when all is written
+            is_linked = link_files(self.earlier_clips.get(digest), folder, names.values())
+            arrays = {} if is_linked else self._arrays(recording, track)
+        except (ValueError, OSError) as error:
+            problem = f"{file or recording.utt_id}: {error}"
+            return row | {"problem": problem.encode(errors="backslashreplace").decode()}  # Arrow takes only UTF-8
+        folder.mkdir(parents=True, exist_ok=True)
+        for key, array in arrays.items():
+            np.save(folder / names[key], array)
+        row |= {key: str(Path(self.cache_dir, CLIPS, digest, names[key])) for key in arrays or names}
         frames = len(read_array(folder / names["feats"]))
         return row | {"num_samples": frames * self.definition.hop_length, "num_frames": frames}
 
-    def load(self) -> tuple[datasets.DatasetDict, list[str]]:
-        """The usable clips by split, and a line for each one that was skipped."""
+    def _cached_splits(self) -> Any:
+        """None if some of their files have been deleted, as by a clean-up of old ones."""
+        try:
+            splits = self.as_dataset() if self.info.splits else {}
+        except FileNotFoundError:
+            return None
+        paths = (path for rows in splits.values() for key in ARRAY_KEYS for path in rows[key] if path)
+        return splits if splits and all(map(os.path.exists, paths)) else None
+
+    def _prepared_splits(self) -> Any:
         try:
             self.download_and_prepare()
+            if splits := self._cached_splits():
+                return splits
+            self.download_and_prepare(download_mode="reuse_cache_if_exists")  # builds it again
         except datasets.exceptions.DatasetGenerationError as error:
             raise error.__cause__ or error from None  # such as a full disk
+        return self.as_dataset()
+
+    def load(self) -> tuple[datasets.DatasetDict, list[str]]:
+        """The usable clips by split, and a line for each one that was skipped."""
         splits, skipped = datasets.DatasetDict(), list(self.listing.skipped)
-        for name, rows in self.as_dataset().items():
+        for name, rows in self._prepared_splits().items():
             problems = list(rows["problem"])
             skipped += [problem for problem in problems if problem]
             usable = [index for index, problem in enumerate(problems) if not problem]

@@ -1,6 +1,5 @@
 """Which recordings a corpus holds, and in which split."""
 
-import functools
 import hashlib
 import re
 from collections.abc import Sequence
@@ -17,22 +16,16 @@ OPENCPOP_DEV_LINES = 106
 MAX_DEV_CLIPS, MAX_DEV_SHARE = 16, 2 / 3
 
 
-def file_state(path: Path) -> tuple[int, int, int] | None:
-    stat = path.stat() if path.exists() else None
-    return stat and (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-
-
 @dataclass(frozen=True)
 class Recording:
     utt_id: str
     split: str
     source: Path | tuple[str, int]  # a file, or a dataset's split and row
 
-    @functools.cached_property
-    def file_states(self) -> list[object]:
-        """What changes when its file or its F0's does."""
-        assert isinstance(self.source, Path)
-        return [path and (str(path.resolve()), file_state(path)) for path in (self.source, f0_beside(self.source))]
+
+def file_state(path: Path) -> tuple[int, int, int] | None:
+    stat = path.stat() if path.exists() else None
+    return stat and (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
 
 @dataclass
@@ -42,7 +35,12 @@ class Listing:
 
     def file_states(self) -> list[object]:
         """What changes when a file, its F0 or its split does."""
-        return [(one.utt_id, one.split, state) for one in self.recordings for state in one.file_states]
+        states: list[object] = []
+        for recording in self.recordings:
+            assert isinstance(recording.source, Path)
+            for path in (recording.source, f0_beside(recording.source)):
+                states.append((recording.utt_id, recording.split, path and (str(path.resolve()), file_state(path))))
+        return states
 
 
 def dev_ids(ids: Sequence[str]) -> set[str]:

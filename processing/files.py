@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import json
 import os
 import re
@@ -73,6 +74,26 @@ def read_array(path: Path) -> np.ndarray:
         if array.dtype.kind not in "fiu":
             raise ValueError(f"expected real numbers, not {array.dtype}")
         return array
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def link_files(source: Path | None, folder: Path, names: Iterable[str]) -> bool:
+    """Make `folder` anew, of hard links to all these files in `source`. Where that fails, there is no `folder`."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if source is None:
+        return False
+    try:
+        folder.mkdir(parents=True)
+        for name in names:
+            os.link(source / name, folder / name)
+    except OSError:
+        shutil.rmtree(folder, ignore_errors=True)
+        return False
+    return True
 
 
 def safe_name(name: str) -> str:

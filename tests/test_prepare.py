@@ -124,8 +124,9 @@ def test_an_edited_corpus_shares_its_other_clips_with_the_earlier_cache(has_link
     before, (earlier,) = clips(), tmp_path.glob("cache/*/*/")
     write_wav(recordings / "take 1.wav", PHRASE[:6400])
     np.save(recordings / "take 2.f0.npy", np.full(141, 222.0))
+    recordings = recordings.rename(tmp_path / "moved")
     if not has_links:
-        monkeypatch.setattr("processing.builders.os.link", refuse)  # `datasets` gives that module an `os` of its own
+        monkeypatch.setattr(os, "link", refuse)
     after = clips()
     shared = {name for name, row in after.items() if Path(row["wave"]).stat().st_nlink == 2}
     assert shared == ({"take 0", "take 3", "take 4"} if has_links else set())
@@ -134,6 +135,24 @@ def test_an_edited_corpus_shares_its_other_clips_with_the_earlier_cache(has_link
     np.testing.assert_array_equal(np.load(after["take 3"]["feats"]), mel)
     assert [after[f"take {number}"]["num_frames"] for number in (0, 1)] == [141, 51] and not after["take 3"]["f0"]
     assert [round(np.load(after[f"take {number}"]["f0"])[50]) for number in (0, 2)] == [333, 222]
+
+
+@pytest.mark.parametrize("deleted", ["take 1_feats.npy", "*_f0.npy", "*.npy", "*.arrow", "dataset_info.json"])
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_partly_deleted_cache_is_made_whole(deleted, edited, recordings, tmp_path):
+    def arrays():
+        splits, skipped = load_corpus(recordings, cache_dir=tmp_path / "cache")
+        rows = [row for rows in splits.values() for row in rows]
+        return [np.load(row[key]).tobytes() for row in rows for key in dump.ARRAY_KEYS if row[key]], skipped
+
+    np.save(recordings / "take 0.f0.npy", np.full(141, 333.0))
+    before, files = arrays(), list((tmp_path / "cache").rglob(deleted))
+    assert files
+    for path in files:
+        path.unlink()
+    if edited:
+        (recordings / "take 3.wav").touch()
+    assert arrays() == before
 
 
 def test_an_f0_file_is_used_or_named(recordings, tiny_folder, tmp_path, capsys):
