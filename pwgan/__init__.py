@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from modeling_pwgan import *  # noqa: F403
 
-__version__ = "0.12.0"
+__version__ = "0.13.0"
 
 DEFAULT_MODEL = str(Path(__file__).parent / "default_model")
 

@@ -69,7 +69,7 @@ def _training_flags(parser: Any) -> None:
         "--from", type=place, dest="start_from", metavar="MODEL", help="a model to fine-tune, or `scratch`"
     )
     parser.add_argument("--max-steps", "--max-iter", type=int)
-    parser.add_argument("--max-minutes", type=float, help="counted from the command's start")
+    parser.add_argument("--max-minutes", type=float, help="counted from the start of `train`, or of `run`'s stage 1")
     for name in (
         "batch-size",
         "crop-frames",

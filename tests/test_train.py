@@ -123,6 +123,17 @@ def test_an_early_stops_model_does_not_compete_for_best(recordings, tmp_path, mo
         assert json.loads((tmp_path / "training.json").read_text())["step"] == best
 
 
+@pytest.mark.parametrize("new", ["train/b", "dev/b"])
+def test_the_best_model_is_not_replaced_by_a_worse_one_when_the_data_changes(new, tmp_path):
+    for name in ("train/a", "dev/a"):
+        write_wav(tmp_path / f"data/{name}.wav")
+    assert train(tmp_path / "data", run := tmp_path / "run", "--max-steps", 1, *sets(pitch_batch_size=4)) == 0
+    best = (run / "model.safetensors").read_bytes()
+    write_wav(tmp_path / f"data/{new}.wav", PHRASE[30000:50000])
+    assert train(tmp_path / "data", run, "--max-steps", 3, "--learning-rate", 20) == 0
+    assert (run / "model.safetensors").read_bytes() == best and len(curve(run, "dev/stft_distance")) == 2
+
+
 def test_dev_scores_pass_over_a_silent_opening(tmp_path):
     errors = []
     dither = np.random.default_rng(0).integers(-1, 2, 8 * 24000) / 32768
@@ -379,6 +390,8 @@ def test_a_few_wrong_mels_are_skipped_and_replaced_normalised_ones_are_not_ignor
     np.save(wrong := next(dump.glob("train/raw/*_feats.npy")), np.load(wrong) * 2.3)
     data = load_data(DataSource(str(dump)), MelDefinition(), False)
     assert len(data.train) == 3 and wrong.name in data.skipped[0]
+    np.save(wrong, np.load(wrong) / 2.3 - 0.55)  # 11 dB, as far as another song can be
+    assert wrong.name in load_data(DataSource(str(dump)), MelDefinition(), False).skipped[0]
 
 
 @pytest.mark.parametrize("preset", ["singing", "openutau"])

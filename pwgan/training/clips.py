@@ -21,6 +21,7 @@ from .arrays import StoredArray, open_f0, open_features
 
 # Mean log10 distance from the recording's own mel: above the first, a mel was predicted; above the second, it is wrong.
 PREDICTED_DISTANCE, WRONG_DISTANCE = 0.02, 0.7
+SUSPECT_DISTANCE, OUTLIER = 0.45, 3  # from there on, a mel is also wrong at this many times the median distance
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,16 +113,17 @@ def _spread(clips: list[Clip]) -> list[Clip]:
 def _without_wrong_mels(clips: list[Clip], definition: MelDefinition, skipped: list[str]) -> list[Clip]:
     """A few wrong mels are skipped. Where most are wrong, the others are not to be trusted either."""
     distances = [_distance(clip, definition) for clip in clips]
+    limit = np.clip(OUTLIER * np.median(distances or 0), SUSPECT_DISTANCE, WRONG_DISTANCE)
     wrong = [
-        f"{clip.source}: {20 * distance:.0f} dB from its recording's mel: is it normalised, in another log "
-        "base, or made with other settings?"
+        f"{clip.source}: {20 * distance:.0f} dB from its recording's mel: is it another take's, normalised, in "
+        "another log base, or made with other settings?"
         for clip, distance in zip(clips, distances, strict=True)
-        if distance > WRONG_DISTANCE
+        if distance > limit
     ]
     if 2 * len(wrong) > len(clips):
         raise ValueError(wrong[0])
     skipped += wrong
-    return [clip for clip, distance in zip(clips, distances, strict=True) if distance <= WRONG_DISTANCE]
+    return [clip for clip, distance in zip(clips, distances, strict=True) if distance <= limit]
 
 
 def _check_norm_is_raw(clips: list[Clip], metadata: Path, definition: MelDefinition) -> None:

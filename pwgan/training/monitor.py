@@ -14,7 +14,7 @@ from processing.files import read_json, staged, write_text
 from processing.mel import MelDefinition, log_mel
 
 from .. import cards
-from ..model_folder import DISCRIMINATOR, write_model
+from ..model_folder import DISCRIMINATOR, load_model, write_model
 from ..plots import mel_figure
 from ..settings import flattened
 from .clips import Clip, TrainingData, minutes_of
@@ -52,8 +52,8 @@ class Monitor:
             self.writer.add_scalar(name, value, step)
 
     @torch.no_grad()
-    def score(self, model: Any, step: int, device: torch.device) -> dict[str, float]:
-        """From the mel alone, with fixed noise."""
+    def score(self, model: Any, step: int | None, device: torch.device) -> dict[str, float]:
+        """From the mel alone, with fixed noise. With a `step`, samples are logged."""
         definition, scores = MelDefinition.of(model.config), []
         hop, rate = definition.hop_length, definition.sampling_rate
         for index, (clip, start) in enumerate(self.excerpts):
@@ -62,7 +62,7 @@ class Monitor:
             fake = model.to(device)(mel, seed=0).cpu()
             mels = {"recording": log_mel(real, definition), "generated": log_mel(fake.numpy(), definition)}
             scores.append((definition.distance_db(*mels.values()), stft_distance(fake.numpy(), real)))
-            if index < SAMPLE_CLIPS:
+            if index < SAMPLE_CLIPS and step is not None:
                 self.writer.add_audio(f"dev/{index}/generated", fake.clamp(-1, 1), step, rate)
                 self.writer.add_audio(f"dev/{index}/recording", real.clip(-1, 1), step, rate)
                 self.writer.add_figure(f"dev/{index}/mel", mel_figure(mels, definition), step, close=False)
@@ -80,12 +80,13 @@ class Monitor:
         self.writer.flush()
         # Adversarial training trades spectral distance for realism, so its models compete only with each other.
         adversarial = bool(state.discriminator and state.discriminator.updates)
-        record = {"data": self.origin["data"], "adversarial": adversarial, "step": state.step, "scores": scores}
+        excerpts = [[clip.checksum, clip.peak, start] for clip, start in self.excerpts]
+        record = {"adversarial": adversarial, "step": state.step, "scores": scores, "excerpts": excerpts}
         record |= {"stand_in": True} if stand_in else {}
-        if self.excerpts != [(clip, 0) for clip in (self.data.dev or self.data.train)[:DEV_CLIPS]]:
-            record["excerpts"] = [[clip.checksum, start] for clip, start in self.excerpts]  # if not the usual ones
-        same_contest = all(self.best.get(key) == record.get(key) for key in ("data", "adversarial", "excerpts"))
-        comparable = same_contest and self.has_contender
+        comparable = self.has_contender and self.best["adversarial"] == adversarial
+        if comparable and self.best.get("excerpts") != excerpts:  # its scores are from other audio
+            anew = self.score(load_model(str(self.run)), None, state.accelerator.device)
+            self.best |= {"scores": anew, "excerpts": excerpts}
         if np.isfinite(scores["stft_distance"]) and (
             not comparable or scores["stft_distance"] <= self.best["scores"]["stft_distance"]
         ):
