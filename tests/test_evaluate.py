@@ -75,7 +75,8 @@ def test_scores_rank_the_models_and_name_what_was_skipped(evaluation):
     scores = json.loads((evaluation / "scores.json").read_text())
     trained, untrained = (model["summary"]["mel_error_db"]["mean"] for model in scores["models"].values())
     assert trained < untrained / 3 and scores["skipped"] == ["empty", "silent"]
-    assert str(evaluation) not in (evaluation / "report.html").read_text()
+    assert str(evaluation) not in (page := (evaluation / "report.html").read_text())
+    assert "on 1 of the clips" in page  # a scrap has no pitch
 
 
 def test_scores_start_at_the_voice_after_room_noise_and_a_click(tmp_path):
